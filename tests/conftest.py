@@ -1,0 +1,20 @@
+import os
+from pathlib import Path
+
+import pytest
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real images and the reference checkpoint, which is not part of the repository."""
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    if not (folder / "reference").is_dir():
+        (pytest.fail if os.environ.get("TFADVMETA_REQUIRE_SHARED") else pytest.skip)(f"{folder} is absent")
+    return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["TFADVMETA_CACHE"] = str(tmp_path_factory.mktemp("cache"))

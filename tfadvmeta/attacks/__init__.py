@@ -1,0 +1,1 @@
+"""Searches that climb a per-image score, and the scores they climb."""

@@ -1,0 +1,48 @@
+"""Per-image scores for a search to climb. Logits are [n, ways], labels int32 [n], and each score is [n]."""
+
+import tensorflow as tf
+
+
+def _other_logits(logits: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The logits with the true class's at the lowest float, and the true class's logit."""
+    is_true = tf.one_hot(labels, tf.shape(logits)[-1], True, False)
+    true = tf.reduce_sum(tf.where(is_true, logits, tf.zeros_like(logits)), -1)
+    return tf.where(is_true, tf.constant(logits.dtype.min, logits.dtype), logits), true
+
+
+def log_odds(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+    """log((1 - p) / p) of the true class: cross-entropy is its softplus.
+
+    The two rise together and their gradients point the same way, so a sign step on either is the same step.
+    This one's gradient does not underflow to zero at large margins.
+    """
+    others, true = _other_logits(logits, labels)
+    return tf.reduce_logsumexp(others - true[:, None], -1)
+
+
+def margin(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+    """The best wrong logit less the true one: negative where the answer is right."""
+    others, true = _other_logits(logits, labels)
+    return tf.reduce_max(others, -1) - true
+
+
+def cross_entropy(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+    return -tf.reduce_sum(tf.one_hot(labels, tf.shape(logits)[-1], dtype=logits.dtype) * tf.nn.log_softmax(logits), -1)
+
+
+def kl_divergence(logits: tf.Tensor, other_logits: tf.Tensor) -> tf.Tensor:
+    """KL(p ‖ p'), where p is the softmax of `logits`."""
+    log_p = tf.nn.log_softmax(logits)
+    return tf.reduce_sum(tf.exp(log_p) * (log_p - tf.nn.log_softmax(other_logits)), -1)
+
+
+def nt_xent(embeddings: tf.Tensor, positives: tf.Tensor, same_view: tf.Tensor, temperature: float) -> tf.Tensor:
+    """Contrastive loss of each row against its row of `positives`; all [n, features].
+
+    The negatives are the other rows of `positives` and of `same_view`.
+    """
+    anchors, positives, same_view = (tf.math.l2_normalize(x, -1) for x in (embeddings, positives, same_view))
+    count = tf.shape(anchors)[0]
+    own_row = tf.eye(count, dtype=anchors.dtype) * 1e4
+    across, within = (tf.matmul(anchors, keys, transpose_b=True) for keys in (positives, same_view))
+    return cross_entropy(tf.concat([across, within - own_row], 1) / temperature, tf.range(count))

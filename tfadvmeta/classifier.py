@@ -1,0 +1,38 @@
+"""What evaluation needs of a few-shot model, ours or anybody's."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ModelInfo:
+    """What a model remembers of its training. A foreign model may know none of it."""
+
+    name: str = "model"
+    method: str | None = None
+    dataset: str | None = None
+    data_dir: str | None = None
+    image_size: int | None = None
+    epsilon: float | None = None
+    train_classes: tuple[str, ...] = ()
+    step: int | None = None
+    fingerprint: str | None = None  # a digest of the weights
+    transductive: bool = False  # trained to normalise by the query batch, so queries influence one another
+
+
+class Classifier(Protocol):
+    """Images are float32 [n, height, width, 3] in [0, 1]. Each method runs eagerly and under `tf.function`."""
+
+    def adapt(self, support_images: tf.Tensor, support_labels: tf.Tensor, ways: int) -> Any:
+        """An immutable nest of tensors, differentiable in `support_images`. Labels are int32 from 0."""
+
+    def logits(self, state: Any, images: tf.Tensor) -> tf.Tensor:
+        """[n, ways], differentiable in `images` and in `state`."""
+
+    def embed(self, state: Any, images: tf.Tensor) -> tf.Tensor | None:
+        """[n, features], or None where the model does not show its features."""

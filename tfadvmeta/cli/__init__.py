@@ -1,0 +1,1 @@
+"""Flags in, frozen dataclasses out. The only package that knows absl flags."""

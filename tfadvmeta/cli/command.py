@@ -1,0 +1,78 @@
+"""Runs a job from the command line: one flag for each field of its settings, and errors as one line."""
+
+import dataclasses
+import difflib
+import sys
+import textwrap
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from absl import flags
+
+from tfadvmeta.cli import flagfiles
+from tfadvmeta.errors import UserError
+from tfadvmeta.settings import Settings
+
+S = TypeVar("S", bound=Settings)
+
+
+def parse(kind: type[S], arguments: Sequence[str], positional: str | None = None) -> S:
+    """`positional` names the field that takes the arguments that are not flags."""
+    values = flags.FlagValues()
+    values.set_gnu_getopt()
+    for field in dataclasses.fields(kind):
+        define = flags.DEFINE_boolean if isinstance(field.default, bool) else flags.DEFINE_string
+        define(field.name, None, field.metadata["help"], flag_values=values)
+    try:
+        rest = values(["tfadvmeta", *flagfiles.expand(arguments)])[1:]
+    except flags.UnrecognizedFlagError as error:
+        close = difflib.get_close_matches(error.flagname, [*values, "preset", "flagfile"], n=1)
+        raise UserError(f"unknown flag --{error.flagname}" + (f"; did you mean --{close[0]}?" if close else "")) from None
+    except flags.Error as error:
+        raise UserError(str(error)) from None
+    given = {name: values[name].value for name in values if values[name].present}
+    if rest and positional is None:
+        raise UserError(f"unexpected argument {rest[0]!r}; flags are written --name=value")
+    if rest and positional:
+        given[positional] = rest
+    return kind(**given)
+
+
+def help_text(kind: type[Settings], usage: str, full: bool) -> str:
+    lines = [usage.strip(), ""]
+    fields = dataclasses.fields(kind)
+    shown = [field for field in fields if full or field.metadata["main"]]
+    width = max(len(field.name) for field in shown) + 6
+    for field in shown:
+        text = field.metadata["help"]
+        if field.metadata["choices"]:
+            text += f" One of: {', '.join(field.metadata['choices'])}."
+        if field.default not in (None, "", ()):
+            default = ",".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
+            text += f" [{default:.4g}]" if isinstance(default, float) else f" [{default}]"
+        lines += textwrap.wrap(text, 100, initial_indent=f"  --{field.name}".ljust(width), subsequent_indent=" " * width)
+    if len(shown) < len(fields):
+        lines += ["", f"--helpfull lists {len(fields) - len(shown)} more flags."]
+    return "\n".join(lines)
+
+
+def run(
+    kind: type[S], job: Callable[[S], Any], usage: str, arguments: Sequence[str] | None, positional: str | None = None
+) -> int:
+    """Returns the exit status."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if {"-h", "--help", "--helpfull"} & set(arguments):
+        print(help_text(kind, usage, full="--helpfull" in arguments))
+        return 0
+    try:
+        job(parse(kind, arguments, positional))
+    except UserError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except OSError as error:
+        print(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,51 @@
+"""Flagfiles and presets, expanded to plain arguments.
+
+absl's own reader keeps quotes and byte-order marks, and looks for a nested file in the working directory.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tfadvmeta.errors import UserError
+from tfadvmeta.files import read_text
+
+PRESETS = Path(__file__).parent.parent / "presets"
+_LINE = re.compile(r"""--?(?P<name>\w+)(?:(?:\s*=\s*|\s+(?!\#))(?P<value>"[^"]*"|'[^']*'|.*?))?(?:\s+\#.*)?""")
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in PRESETS.glob("*.cfg"))
+
+
+def expand(arguments: Sequence[str], folder: Path = Path(), parents: tuple[Path, ...] = ()) -> Iterator[str]:
+    """Replaces each `--flagfile` and `--preset` by the flags in it, in place, so that later flags win."""
+    remaining = iter(arguments)
+    for argument in remaining:
+        name, equals, value = argument.partition("=")
+        if name not in ("--flagfile", "--preset"):
+            yield argument
+            continue
+        value = value if equals else next(remaining, "")
+        if name == "--preset" and value not in preset_names():
+            raise UserError(f"--preset={value}: choose from {', '.join(preset_names())}")
+        path = PRESETS / f"{value}.cfg" if name == "--preset" else folder / Path(value).expanduser()
+        if path.resolve() in parents:
+            raise UserError(f"{path}: the flagfile includes itself")
+        yield from expand(list(_read(path)), path.parent, (*parents, path.resolve()))
+
+
+def _read(path: Path) -> Iterator[str]:
+    for number, raw in enumerate(read_text(path).splitlines(), 1):
+        line = raw.strip()
+        if not line or line.startswith(("#", "//")):
+            continue
+        match = _LINE.fullmatch(line)
+        if not match:
+            raise UserError(f"{path}, line {number}: expected --name=value, found {line[:60]!r}")
+        name, value = match["name"], match["value"]
+        if value and len(value) > 1 and value[0] == value[-1] and value[0] in "\"'":
+            value = value[1:-1]
+        elif value and re.search(r"\s--\w", value):
+            raise UserError(f"{path}, line {number}: put each flag on a line of its own")
+        yield f"--{name}" if value is None else f"--{name}={value}"

@@ -1,0 +1,1 @@
+"""Image sources, class splits, episodes and augmentation."""

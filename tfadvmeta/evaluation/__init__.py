@@ -1,0 +1,1 @@
+"""Attacks run on episodes, their statistics, and checks of the result."""

@@ -1,0 +1,1 @@
+"""Few-shot learners: adapt to a support set once, then predict often."""

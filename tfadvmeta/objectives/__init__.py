@@ -1,0 +1,1 @@
+"""Loss terms, and the methods made of them."""
