@@ -1,0 +1,74 @@
+"""Image files listed by class, as a source for the cache."""
+
+import functools
+import hashlib
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from tqdm import tqdm
+
+from tfadvmeta.data.cache import Example, Source
+from tfadvmeta.data.decoding import decode_image, read_bytes
+from tfadvmeta.data.messages import first_few
+from tfadvmeta.errors import UserError
+
+# Paths are strings: making a Path of each would take most of a warm load's time.
+Classes = dict[str, list[str]]
+
+_FILES_PER_JOB = 32
+_MAX_THREADS = 8
+
+
+def file_source(place: str, classes: Classes) -> Source:
+    files = [(name, path) for name in sorted(classes) for path in classes[name]]
+    return Source(place, _stamp(files), functools.partial(_decode_all, files))
+
+
+def _stamp(files: list[tuple[str, str]]) -> str:
+    digest = hashlib.sha256()
+    problems = []
+    for name, path in files:
+        try:
+            status = os.stat(path)  # noqa: PTH116
+        except OSError as error:
+            problems.append(f"{path}: {error.strerror}")
+            continue
+        # The change time catches a file replaced by one of the same size and date, as `cp -p` and unzip leave it.
+        digest.update(os.fsencode(f"{name}\0{path}\0{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}\0"))
+    _report(problems)
+    return digest.hexdigest()
+
+
+def _decode_all(files: list[tuple[str, str]], size: int) -> Iterator[Example]:
+    """Reads on past a bad file, so that one run finds them all."""
+    threads = min(os.cpu_count() or 1, _MAX_THREADS)
+    jobs = [files[start : start + _FILES_PER_JOB] for start in range(0, len(files), _FILES_PER_JOB)]
+    problems: list[str] = []
+    decode = functools.partial(_decode_some, size=size, problems=problems)
+    progress = tqdm(desc="Decoding images", total=len(files), unit="image", delay=1, leave=False, disable=None)
+    with ThreadPoolExecutor(threads) as pool, progress:
+        # map() submits everything at once, so it is given a few jobs at a time to bound the memory.
+        for start in range(0, len(jobs), 4 * threads):
+            for examples in pool.map(decode, jobs[start : start + 4 * threads]):
+                progress.update(len(examples))
+                yield from examples
+    _report(sorted(problems))
+
+
+def _decode_some(files: list[tuple[str, str]], size: int, problems: list[str]) -> list[Example]:
+    examples = []
+    for name, path in files:
+        try:
+            content = read_bytes(path)
+            examples.append(Example(name, decode_image(content, size, name=path), hashlib.sha256(content).digest()))
+        except UserError as error:
+            problems.append(str(error))
+    return examples
+
+
+def _report(problems: list[str]) -> None:
+    if len(problems) == 1:
+        raise UserError(problems[0])
+    if problems:
+        raise UserError(f"{len(problems)} images cannot be read: {first_few(problems)}")

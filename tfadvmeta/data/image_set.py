@@ -1,0 +1,48 @@
+"""One split of a data set, decoded."""
+
+import dataclasses
+import hashlib
+import re
+
+import numpy as np
+
+SPLITS = ("train", "val", "test")
+
+_WORDNET_ID = re.compile(r"n\d{8}")
+_GENERIC_NAME = re.compile(
+    r"([a-z]|class|cls|label|category|character|group|folder|id|person|subject|type)?[\W\d_]*", re.IGNORECASE
+)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ImageSet:
+    name: str
+    split: str
+    images: np.ndarray  # uint8 [n, size, size, 3], memory-mapped
+    labels: np.ndarray  # int32 [n], indices into class_names
+    class_names: tuple[str, ...]
+    fingerprint: str  # digest of pixels, labels and class names
+    note: str = ""  # what is missing, when this is only a part of a benchmark's split
+    class_digests: tuple[str, ...] = ()  # of each class's source files, and so the same at any image size
+
+
+def class_keys(image_set: ImageSet) -> tuple[str, ...]:
+    """One key per class; two sets share a class when they share a key.
+
+    A name such as "005" or "class_1" says nothing outside its own set, so the class's content stands in for it.
+    Case counts: EuroSAT's "Forest" is not CIFAR-100's "forest".
+    """
+    return tuple(
+        f"content:{_content_digest(image_set, label)}" if _is_generic(name) else name
+        for label, name in enumerate(image_set.class_names)
+    )
+
+
+def _is_generic(name: str) -> bool:
+    return bool(_GENERIC_NAME.fullmatch(name)) and not _WORDNET_ID.fullmatch(name)
+
+
+def _content_digest(image_set: ImageSet, label: int) -> str:
+    if image_set.class_digests:
+        return image_set.class_digests[label]
+    return hashlib.sha256(image_set.images[image_set.labels == label].tobytes()).hexdigest()[:16]
