@@ -1,0 +1,95 @@
+"""Random views of a batch, drawn per image from a seed."""
+
+import dataclasses
+import math
+
+import tensorflow as tf
+
+from tfadvmeta.data import filters
+
+_MAX_LOG_ASPECT = math.log(4 / 3)
+_JITTER_RANGE = 0.4  # of brightness, contrast and saturation, either way, at strength 1
+_HUE_RANGE = 0.1  # in turns
+_BLUR_SIGMAS = (0.1, 2.0)
+
+
+@dataclasses.dataclass(frozen=True)
+class Augmentation:
+    """The defaults change nothing. `flip`, `grey`, `blur` and `solarise` are probabilities."""
+
+    min_crop_area: float = 1.0
+    jitter_probability: float = 0.0
+    jitter_strength: float = 1.0
+    flip: float = 0.0
+    grey: float = 0.0
+    blur: float = 0.0
+    solarise: float = 0.0
+
+
+_CROP = Augmentation(min_crop_area=0.6, flip=0.5)
+_MILD = dataclasses.replace(_CROP, jitter_probability=0.8, jitter_strength=0.5, grey=0.1)
+_PAPER = Augmentation(min_crop_area=0.08, jitter_probability=0.8, flip=0.5, grey=0.2)
+
+VIEWS: dict[str, tuple[Augmentation, Augmentation]] = {
+    "none": (Augmentation(), Augmentation()),
+    "crop": (_CROP, _CROP),
+    "mild": (_MILD, _MILD),
+    "paper": (_PAPER, dataclasses.replace(_PAPER, solarise=0.2)),
+}
+
+
+def augment(images: tf.Tensor, seed: tf.Tensor, recipe: Augmentation) -> tf.Tensor:
+    """Float32 [n, h, w, 3] in [0, 1], in and out. `seed` is an integer tensor of shape [2]."""
+    images = tf.convert_to_tensor(images, tf.float32)
+    if recipe == Augmentation():
+        return images
+    # Each part has its own columns, so switching one off leaves the others' draws as they were.
+    draws = _uniform((tf.shape(images)[0], 14), seed)
+    crop, jitter, blur, grey, solarise = tf.split(draws, (5, 5, 2, 1, 1), axis=1)
+    shape = images.shape
+    if recipe.min_crop_area < 1 or recipe.flip:
+        images = filters.resized_crop(images, _boxes(crop, recipe))
+    if recipe.jitter_probability and recipe.jitter_strength:
+        jittered = _jittered(images, recipe.jitter_strength * (2 * jitter[:, 1:] - 1))
+        images = _choose(jitter[:, 0] < recipe.jitter_probability, jittered, images)
+    if recipe.grey:
+        images = _choose(grey[:, 0] < recipe.grey, filters.greyscale(images), images)
+    if recipe.blur:
+        blurred = filters.gaussian_blur(images, _between(*_BLUR_SIGMAS, blur[:, 1]))
+        images = _choose(blur[:, 0] < recipe.blur, blurred, images)
+    if recipe.solarise:
+        images = _choose(solarise[:, 0] < recipe.solarise, filters.solarise(images), images)
+    return tf.ensure_shape(images, shape)
+
+
+def _uniform(shape: tuple[tf.Tensor, int], seed: tf.Tensor) -> tf.Tensor:
+    """In [0, 1), the same with and without XLA, which shares Philox's integers but makes its floats from other bits."""
+    steps = 2**24
+    return tf.cast(tf.random.stateless_uniform(shape, seed, 0, steps, tf.int32, alg="philox"), tf.float32) / steps
+
+
+def _boxes(draws: tf.Tensor, recipe: Augmentation) -> tf.Tensor:
+    area, aspect, top, left, flip = tf.unstack(draws, num=5, axis=1)
+    area = _between(recipe.min_crop_area, 1.0, area)
+    # Only aspects that fit in the image are drawn, so no draw is rejected and the area stays uniform.
+    stretch = tf.exp((aspect - 0.5) * tf.minimum(_MAX_LOG_ASPECT, -tf.math.log(area)))
+    height, width = tf.sqrt(area) / stretch, tf.sqrt(area) * stretch
+    top, left = top * (1 - height), left * (1 - width)
+    mirrored = tf.cast(flip < recipe.flip, tf.float32)
+    return tf.stack([top, left + mirrored * width, top + height, left + (1 - mirrored) * width], axis=1)
+
+
+def _jittered(images: tf.Tensor, amounts: tf.Tensor) -> tf.Tensor:
+    brightness, contrast, saturation = tf.unstack(tf.nn.relu(1 + _JITTER_RANGE * amounts[:, :3]), num=3, axis=1)
+    images = filters.adjust_brightness(images, brightness)
+    images = filters.adjust_contrast(images, contrast)
+    images = filters.adjust_saturation(images, saturation)
+    return filters.shift_hue(images, _HUE_RANGE * amounts[:, 3])
+
+
+def _between(low: float, high: float, draw: tf.Tensor) -> tf.Tensor:
+    return low + (high - low) * draw
+
+
+def _choose(chosen: tf.Tensor, changed: tf.Tensor, unchanged: tf.Tensor) -> tf.Tensor:
+    return tf.where(filters.per_image(chosen), changed, unchanged)
