@@ -46,3 +46,33 @@ def nt_xent(embeddings: tf.Tensor, positives: tf.Tensor, same_view: tf.Tensor, t
     own_row = tf.eye(count, dtype=anchors.dtype) * 1e4
     across, within = (tf.matmul(anchors, keys, transpose_b=True) for keys in (positives, same_view))
     return cross_entropy(tf.concat([across, within - own_row], 1) / temperature, tf.range(count))
+
+
+ALL_RIVALS = -1
+NEAREST_RIVAL = -2
+
+
+def rival_log_odds(logits: tf.Tensor, labels: tf.Tensor, rivals: tf.Tensor) -> tf.Tensor:
+    """`log_odds` against one class a row, which is that class's logit less the true one.
+
+    A row's rival may also be `ALL_RIVALS` (cross-entropy) or `NEAREST_RIVAL` (the margin). Making the choice
+    data lets one traced backward pass serve all three.
+    """
+    others, true = _other_logits(logits, labels)
+    rivals = tf.where(rivals == NEAREST_RIVAL, tf.argmax(others, -1, tf.int32), rivals)
+    counted = tf.one_hot(rivals, tf.shape(logits)[-1], True, False) | (rivals == ALL_RIVALS)[:, None]
+    return tf.reduce_logsumexp(tf.where(counted, others - true[:, None], logits.dtype.min), -1)
+
+
+def dlr(logits: tf.Tensor, labels: tf.Tensor, rivals: tf.Tensor) -> tf.Tensor:
+    """The difference-of-logits ratio (Croce and Hein, 2020), which ignores the logits' scale.
+
+    Its denominator is z₁ - (z₃ + z₄)/2 with four or more classes, and z₁ - z₃ with three.
+    """
+    ranked = tf.math.top_k(logits, tf.minimum(tf.shape(logits)[-1], 4)).values
+    return rival_log_odds(logits, labels, rivals) / (ranked[:, 0] - tf.reduce_mean(ranked[:, 2:], -1) + 1e-12)
+
+
+def is_correct(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+    """A row with a NaN is wrong; `argmax` alone would call it class 0."""
+    return (tf.argmax(logits, -1, tf.int32) == labels) & ~tf.reduce_any(tf.math.is_nan(logits), -1)
