@@ -21,7 +21,7 @@ _FORMAT = 1  # raise it when the same source would give other pixels
 class Example(NamedTuple):
     class_name: str
     pixels: np.ndarray  # uint8 [size, size, 3]
-    digest: bytes  # of the image as the source holds it, before resizing
+    content: bytes  # the image as the source holds it, before resizing
 
 
 class Source(NamedTuple):
@@ -104,8 +104,9 @@ def _write(entry: Path, examples: Iterable[Example]) -> None:
             file.write(pixels)
             pixel_digest.update(pixels)
             names.append(example.class_name)
+            content_digest = int.from_bytes(hashlib.sha256(example.content).digest())
             # A sum does not depend on the files' order, and so not on their names.
-            class_sums[example.class_name] = class_sums.get(example.class_name, 0) + int.from_bytes(example.digest)
+            class_sums[example.class_name] = class_sums.get(example.class_name, 0) + content_digest
         file.flush()
         os.fsync(file.fileno())
     label_of = {name: label for label, name in enumerate(sorted(class_sums))}

@@ -8,9 +8,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from tfadvmeta.data.listing import Box
 from tfadvmeta.errors import UserError
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
+# HEIC is listed though Pillow cannot read it, so that a phone's photos are reported rather than skipped.
+IMAGE_SUFFIXES = tuple(f".{suffix}" for suffix in "jpg jpeg jfif png bmp gif webp avif tif tiff ppm pgm heic".split())  # noqa: SIM905
 MAX_PIXELS = 80_000_000
 # libjpeg's reduced decoding drops high frequencies as a box filter nearly would. With this many pixels left
 # for each one kept, the resize that follows averages the difference away.
@@ -33,15 +35,16 @@ def read_image(path: str | os.PathLike[str], size: int) -> np.ndarray:
     return decode_image(read_bytes(path), size, name=str(path))
 
 
-def decode_image(content: bytes, size: int, *, name: str) -> np.ndarray:
+def decode_image(content: bytes, size: int, *, name: str, box: Box | None = None) -> np.ndarray:
     """uint8 [size, size, 3], upright, with any transparency laid over white. `name` is for errors."""
     try:
         with Image.open(io.BytesIO(content)) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            image.draft(None, (size * _DRAFT_MARGIN, size * _DRAFT_MARGIN))
+            if box is None:  # a box is in full-size pixels
+                image.draft(None, (size * _DRAFT_MARGIN, size * _DRAFT_MARGIN))
             ImageOps.exif_transpose(image, in_place=True)
-            return resized(_as_rgb(image), size)
+            return resized(_as_rgb(image.crop(box) if box else image), size)
     except UnidentifiedImageError:
         cause = "not an image that Pillow can read" if content else "empty file"
     except Image.DecompressionBombError:

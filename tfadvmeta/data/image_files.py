@@ -3,49 +3,60 @@
 import functools
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from tqdm import tqdm
 
-from tfadvmeta.data.cache import Example, Source
+from tfadvmeta.data.cache import Example, Source, digest_of
 from tfadvmeta.data.decoding import decode_image, read_bytes
+from tfadvmeta.data.listing import Box, Classes
 from tfadvmeta.data.messages import first_few
 from tfadvmeta.errors import UserError
 
-# Paths are strings: making a Path of each would take most of a warm load's time.
-Classes = dict[str, list[str]]
-
-_FILES_PER_JOB = 32
+_FILES_PER_JOB = 8
 _MAX_THREADS = 8
 
 
-def file_source(place: str, classes: Classes) -> Source:
-    files = [(name, path) for name in sorted(classes) for path in classes[name]]
-    return Source(place, _stamp(files), functools.partial(_decode_all, files))
+def file_source(place: str, classes: Classes, boxes: Mapping[str, Box] | None = None) -> Source:
+    files = [(name, path) for name in sorted(classes) for path in sorted(classes[name])]
+    class_sizes = sorted((name, len(paths)) for name, paths in classes.items())
+    stamp = digest_of([stamp_files(path for _, path in files), class_sizes, dict(boxes or {})])
+    return Source(place, stamp, functools.partial(_decode_all, files, boxes or {}))
 
 
-def _stamp(files: list[tuple[str, str]]) -> str:
+def stamp_files(paths: Iterable[str]) -> str:
+    """Changes when a file does, without reading any."""
     digest = hashlib.sha256()
     problems = []
-    for name, path in files:
+    for path in paths:
         try:
             status = os.stat(path)  # noqa: PTH116
         except OSError as error:
             problems.append(f"{path}: {error.strerror}")
             continue
         # The change time catches a file replaced by one of the same size and date, as `cp -p` and unzip leave it.
-        digest.update(os.fsencode(f"{name}\0{path}\0{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}\0"))
+        digest.update(os.fsencode(f"{path}\0{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}\0"))
     _report(problems)
     return digest.hexdigest()
 
 
-def _decode_all(files: list[tuple[str, str]], size: int) -> Iterator[Example]:
+def _decode_all(files: list[tuple[str, str]], boxes: Mapping[str, Box], size: int) -> Iterator[Example]:
     """Reads on past a bad file, so that one run finds them all."""
+    problems = []
+
+    def decode(job: list[tuple[str, str]]) -> list[Example]:
+        examples = []
+        for name, path in job:
+            try:
+                content = read_bytes(path)
+                examples.append(Example(name, decode_image(content, size, name=path, box=boxes.get(path)), content))
+            except UserError as error:
+                problems.append(str(error))
+        return examples
+
     threads = min(os.cpu_count() or 1, _MAX_THREADS)
     jobs = [files[start : start + _FILES_PER_JOB] for start in range(0, len(files), _FILES_PER_JOB)]
-    problems: list[str] = []
-    decode = functools.partial(_decode_some, size=size, problems=problems)
     progress = tqdm(desc="Decoding images", total=len(files), unit="image", delay=1, leave=False, disable=None)
     with ThreadPoolExecutor(threads) as pool, progress:
         # map() submits everything at once, so it is given a few jobs at a time to bound the memory.
@@ -56,19 +67,8 @@ def _decode_all(files: list[tuple[str, str]], size: int) -> Iterator[Example]:
     _report(sorted(problems))
 
 
-def _decode_some(files: list[tuple[str, str]], size: int, problems: list[str]) -> list[Example]:
-    examples = []
-    for name, path in files:
-        try:
-            content = read_bytes(path)
-            examples.append(Example(name, decode_image(content, size, name=path), hashlib.sha256(content).digest()))
-        except UserError as error:
-            problems.append(str(error))
-    return examples
-
-
 def _report(problems: list[str]) -> None:
     if len(problems) == 1:
         raise UserError(problems[0])
     if problems:
-        raise UserError(f"{len(problems)} images cannot be read: {first_few(problems)}")
+        raise UserError(f"{len(problems)} files cannot be read: {first_few(problems)}")

@@ -1,38 +1,82 @@
 """From `--dataset` to images."""
 
+import dataclasses
+import difflib
 from pathlib import Path
 
-from tfadvmeta.data.cache import load_cached
-from tfadvmeta.data.decoding import is_image_name
+from tfadvmeta.data import glyphs
+from tfadvmeta.data.benchmark_source import benchmark_source
+from tfadvmeta.data.benchmarks import BENCHMARKS
+from tfadvmeta.data.cache import Source, load_cached
+from tfadvmeta.data.folders import read_folder
 from tfadvmeta.data.image_files import file_source
-from tfadvmeta.data.image_set import ImageSet, class_keys
+from tfadvmeta.data.image_set import SPLITS, ImageSet, class_keys
+from tfadvmeta.data.listing import SPLIT_SPELLINGS, UNSPLIT, MissingSplit, select_split
+from tfadvmeta.data.manifests import read_manifest
 from tfadvmeta.errors import UserError
 
 __all__ = ["MissingSplit", "class_keys", "default_image_size", "is_named", "load_split"]
 
-_SIZES = {"cifar_fs": 32, "fc100": 32, "mini_imagenet": 84, "cub": 84, "flower": 84, "eurosat": 64}
-
-
-class MissingSplit(UserError):
-    """The data set exists but lacks the split."""
+MAX_IMAGE_SIZE = 1024
+_PATH_IMAGE_SIZE = 84
+_IMAGE_SIZES = {glyphs.NAME: glyphs.IMAGE_SIZE} | {name: known.image_size for name, known in BENCHMARKS.items()}
 
 
 def is_named(dataset: str) -> bool:
-    return dataset in _SIZES
+    """True for a benchmark or the embedded set, False for a path."""
+    return dataset in _IMAGE_SIZES
 
 
 def default_image_size(dataset: str) -> int:
-    return _SIZES.get(dataset, 84)
+    return _IMAGE_SIZES.get(dataset, _PATH_IMAGE_SIZE)
 
 
 def load_split(dataset: str, split: str, *, data_dir: str | None, image_size: int) -> ImageSet:
-    root = (Path(data_dir or ".", dataset) if is_named(dataset) else Path(dataset)).resolve()
-    if not root.is_dir():
-        raise UserError(f"{root}: no such folder")
-    if not (root / split).is_dir():
-        raise MissingSplit(f"{root} has no {split} split")
-    classes = {
-        folder.name: sorted(str(file) for file in folder.iterdir() if is_image_name(file.name))
-        for folder in (root / split).iterdir()
-    }
-    return load_cached(file_source(str(root), classes), dataset, split, image_size)
+    """`split` is train, val, test or all. Raises MissingSplit if the set lacks it, UserError for other faults."""
+    split = SPLIT_SPELLINGS.get(split, split)
+    if split not in (*SPLITS, UNSPLIT):
+        raise UserError(f"--split={split}: choose from {', '.join(SPLITS)}, {UNSPLIT}")
+    if not 1 <= image_size <= MAX_IMAGE_SIZE:
+        raise UserError(f"--image_size={image_size}: must be from 1 to {MAX_IMAGE_SIZE}")
+    try:
+        source = _find_source(dataset, split, Path(data_dir or ".").expanduser().resolve())
+    except OSError as error:
+        raise UserError(f"{error.filename}: {error.strerror}") from None
+    if benchmark := BENCHMARKS.get(dataset):
+        # CIFAR-FS and FC100 may come from one place, and must not take each other for stale.
+        image_set = load_cached(source._replace(place=f"{dataset} {source.place}"), dataset, split, image_size)
+        return dataclasses.replace(image_set, note=benchmark.note(image_set))
+    return load_cached(source, dataset, split, image_size)
+
+
+def _find_source(dataset: str, split: str, data_dir: Path) -> Source:
+    if dataset == glyphs.NAME:
+        return glyphs.glyph_source(split)
+    if dataset in BENCHMARKS:
+        if not data_dir.is_dir():
+            raise UserError(
+                f"--data_dir={data_dir}: no such folder; create it, then download {BENCHMARKS[dataset].download} "
+                f"and unpack it in {data_dir / dataset}"
+            )
+        return benchmark_source(BENCHMARKS[dataset], split, data_dir)
+    path = _find_path(dataset, data_dir)
+    listing = read_folder(path) if path.is_dir() else read_manifest(path)
+    if not listing.splits:
+        raise UserError(f"{path}: no class folders with images; put each class's images in a folder of its own")
+    return file_source(str(path), select_split(listing.splits, split, str(path)))
+
+
+def _find_path(dataset: str, data_dir: Path) -> Path:
+    if not dataset:
+        raise UserError("--dataset is required")
+    for path in (Path(dataset).expanduser(), data_dir / dataset):
+        if path.is_dir():
+            return path.resolve()
+        if path.exists():
+            if path.suffix.lower() not in (".csv", ".tsv", ".txt"):
+                raise UserError(f"--dataset={dataset}: expected a folder or a CSV file; unpack it or save it as CSV")
+            # A manifest that is a link lists the images beside the link.
+            return path.parent.resolve() / path.name
+    close = difflib.get_close_matches(dataset.lower(), _IMAGE_SIZES, n=1)
+    hint = f"did you mean {close[0]}?" if close else f"the names are {', '.join(_IMAGE_SIZES)}"
+    raise UserError(f"--dataset={dataset}: no such benchmark, folder or file; {hint}")

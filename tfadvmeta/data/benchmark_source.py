@@ -1,0 +1,95 @@
+"""Finds a named benchmark: under `--data_dir` if it is there, else in TensorFlow Datasets."""
+
+from pathlib import Path
+
+from tfadvmeta.data import folders
+from tfadvmeta.data.benchmarks import Benchmark, plain_name
+from tfadvmeta.data.cache import Source
+from tfadvmeta.data.cifar_binary import cifar_source
+from tfadvmeta.data.image_files import file_source
+from tfadvmeta.data.listing import UNSPLIT, Classes, Listing, MissingSplit, pooled, select_split
+from tfadvmeta.data.tfds_source import find_prepared, prepare, tfds_source
+from tfadvmeta.errors import UserError
+
+
+def benchmark_source(benchmark: Benchmark, split: str, data_dir: Path) -> Source:
+    home = data_dir / benchmark.name
+    root = home if home.is_dir() else data_dir
+    # A folder that is not named after the benchmark must show by its classes that it holds it.
+    trusted = home.is_dir() or plain_name(data_dir.name) == plain_name(benchmark.name)
+    by_hand = f"{benchmark.name} is not in {home}: download {benchmark.download} and unpack it there"
+    # Looked for first, because TFDS's own folder for EuroSAT is also called eurosat.
+    prepared = find_prepared(benchmark, data_dir) if benchmark.tfds else None
+    if not (prepared and (root != home or prepared.is_relative_to(home))):
+        if source := _local_source(benchmark, split, root.resolve(), trusted):
+            return source
+        if not benchmark.tfds or (root == home and any(home.iterdir())):
+            raise UserError(by_hand)
+    _require_standard_split(benchmark, split)
+    return tfds_source(benchmark, split, prepared or prepare(benchmark, by_hand))
+
+
+def _local_source(benchmark: Benchmark, split: str, root: Path, trusted: bool) -> Source | None:
+    if benchmark.tfds == "cifar100" and (source := cifar_source(root, benchmark.classes(split))):
+        return source
+    listing = _find_listing(benchmark, root, trusted)
+    if listing is None:
+        return None
+    return file_source(str(root), _select(benchmark, split, listing, str(root)), listing.boxes)
+
+
+def _find_listing(benchmark: Benchmark, root: Path, trusted: bool) -> Listing | None:
+    if benchmark.read_download and (listing := benchmark.read_download(root)):
+        return listing
+    for folder in (*(root / inner for inner in benchmark.inner_folders), root):
+        if folder.is_dir() and _may_hold(benchmark, folder, trusted):
+            listing = folders.read_folder(folder)
+            if listing.splits and (trusted or _agrees(benchmark, listing)):
+                return listing
+    return None
+
+
+def _may_hold(benchmark: Benchmark, folder: Path, trusted: bool) -> bool:
+    """A glance at names, which spares listing every image of a folder that holds something else."""
+    splits = folders.split_folders(folder)
+    if (trusted and splits) or (folders.split_manifests(folder) and (trusted or (folder / "images").is_dir())):
+        return True
+    children = (child for parent in splits.values() or [folder] for child in folders.subfolders(parent))
+    return any(benchmark.standard_name(child.name) for child in children)
+
+
+def _agrees(benchmark: Benchmark, listing: Listing) -> bool:
+    """CIFAR-FS's folders hold FC100's classes, but in other splits."""
+    if _is_split_by_class(listing):
+        return all(
+            benchmark.standard_name(name) in benchmark.classes(split)
+            for split, classes in listing.splits.items()
+            for name in classes
+        )
+    return sum(bool(benchmark.standard_name(name)) for name in pooled(listing.splits.values())) > 1
+
+
+def _select(benchmark: Benchmark, split: str, listing: Listing, place: str) -> Classes:
+    """Split folders are taken as they are; anything else is split by the packaged lists."""
+    splits = {
+        part: pooled({benchmark.standard_name(name) or name: paths} for name, paths in classes.items())
+        for part, classes in listing.splits.items()
+    }
+    if _is_split_by_class(listing):
+        return select_split(splits, split, place)
+    _require_standard_split(benchmark, split)
+    available = splits["train"] if benchmark.train_images_only and "train" in splits else pooled(splits.values())
+    if chosen := {name: available[name] for name in benchmark.classes(split) if name in available}:
+        return chosen
+    raise MissingSplit(f"{place} holds no {split} class of {benchmark.name}, such as {benchmark.classes(split)[0]}")
+
+
+def _is_split_by_class(listing: Listing) -> bool:
+    """False for no splits, and for splits by image, which all hold the same classes."""
+    class_sets = {frozenset(classes) for classes in listing.splits.values()}
+    return UNSPLIT not in listing.splits and (len(listing.splits) == 1 or len(class_sets) > 1)
+
+
+def _require_standard_split(benchmark: Benchmark, split: str) -> None:
+    if not benchmark.classes(split):
+        raise MissingSplit(f"{benchmark.name} has no {split} split: all its classes are for testing")

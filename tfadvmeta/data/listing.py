@@ -1,0 +1,83 @@
+"""Which files make up each class, and which classes each split."""
+
+import hashlib
+import itertools
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
+from typing import NamedTuple
+
+from tfadvmeta.data.messages import first_few
+from tfadvmeta.errors import UserError
+
+# Paths are strings: making a Path of each would take most of a warm load's time.
+Classes = dict[str, list[str]]
+Box = tuple[int, int, int, int]  # left, top, right, bottom, in pixels
+
+UNSPLIT = "all"
+SPLIT_SPELLINGS = {
+    "train": "train",
+    "training": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "test": "test",
+    "testing": "test",
+}
+_USUAL_WAYS = 5
+
+
+class Listing(NamedTuple):
+    splits: dict[str, Classes]  # a set that gives no splits has the one key UNSPLIT
+    boxes: Mapping[str, Box] = MappingProxyType({})  # the part to keep, by path
+
+
+class MissingSplit(UserError):
+    """The data set exists but lacks the split."""
+
+
+def split_by_class(names: Iterable[str]) -> dict[str, list[str]]:
+    """64%, 16% and 20% of the classes. Test, train and val, in that order, each get five classes or none.
+
+    The order is that of the names' digests: the same everywhere, and little moved by a new class.
+    """
+    order = sorted(names, key=lambda name: hashlib.sha256(name.encode(errors="surrogateescape")).digest())
+    count = len(order)
+    test = max(_USUAL_WAYS, round(0.2 * count)) if count >= 2 * _USUAL_WAYS else count
+    val = max(_USUAL_WAYS, round(0.16 * count)) if count >= 3 * _USUAL_WAYS else 0
+    splits = {"train": order[test + val :], "val": order[test : test + val], "test": order[:test]}
+    return {split: sorted(chosen) for split, chosen in splits.items() if chosen}
+
+
+def check_disjoint(splits: Mapping[str, Classes], place: str) -> None:
+    for first, second in itertools.combinations(splits, 2):
+        if shared := sorted(splits[first].keys() & splits[second].keys()):
+            raise UserError(
+                f"{place}: few-shot splits must not share classes, but {first} and {second} both hold "
+                f"{first_few(shared)}"
+            )
+
+
+def pooled(splits: Iterable[Classes]) -> Classes:
+    merged: Classes = {}
+    for classes in splits:
+        for name, paths in classes.items():
+            merged.setdefault(name, []).extend(paths)
+    return merged
+
+
+def select_split(splits: Mapping[str, Classes], split: str, place: str) -> Classes:
+    """The classes of one split of a set that is not a benchmark, or of all of them for UNSPLIT."""
+    if split == UNSPLIT:
+        return pooled(splits.values())
+    if UNSPLIT in splits:
+        classes = splits[UNSPLIT]
+        if names := split_by_class(classes).get(split):
+            return {name: classes[name] for name in names}
+        raise MissingSplit(
+            f"{place}: {len(classes)} classes are too few to leave a {split} split (train needs {2 * _USUAL_WAYS} in "
+            f"all, val {3 * _USUAL_WAYS}); add classes, or split them yourself into train, val and test"
+        )
+    check_disjoint(splits, place)
+    if split not in splits:
+        raise MissingSplit(f"{place} has no {split} split, only {', '.join(splits)}")
+    return splits[split]
