@@ -1,0 +1,68 @@
+"""MIM, SPSA and Carlini-Wagner from CleverHans, which is an optional dependency.
+
+CleverHans 4.0 predates Keras 3, so the two that use an optimizer are handed one that works.
+Each takes `(model_fn, images, labels, epsilon, steps, norm)` and returns NumPy images.
+"""
+
+import math
+import types
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from cleverhans.tf2.attacks import carlini_wagner_l2, momentum_iterative_method
+from cleverhans.tf2.attacks import spsa as cleverhans_spsa
+
+from tfadvmeta.attacks.standalone import ModelFn
+
+SPSA_SAMPLES = 128
+
+
+def mim(model_fn: ModelFn, images: np.ndarray, labels: np.ndarray, epsilon: float, steps: int, norm: str) -> np.ndarray:
+    order = math.inf if norm == "linf" else 2
+    return momentum_iterative_method.momentum_iterative_method(
+        model_fn, tf.constant(images), epsilon, 2 * epsilon / steps, steps, order, 0.0, 1.0, tf.constant(labels)
+    ).numpy()
+
+
+class _SpsaAdam(cleverhans_spsa.SPSAAdam):
+    def __init__(self, rate: float, delta: float) -> None:
+        keras.optimizers.Adam.__init__(self)
+        self.lr, self._delta, self._num_samples, self._num_iters = rate, delta, SPSA_SAMPLES // 2, 1
+
+
+def spsa(
+    model_fn: ModelFn, images: np.ndarray, labels: np.ndarray, epsilon: float, steps: int, norm: str
+) -> np.ndarray:
+    def lead(probes: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
+        logits = model_fn(tf.clip_by_value(probes, 0.0, 1.0))
+        return -cleverhans_spsa.margin_logit_loss(logits, label, logits.shape[-1])
+
+    optimizer = _SpsaAdam(rate=epsilon / 4, delta=0.01)
+    attacked = [
+        cleverhans_spsa.projected_optimization(
+            lead, tf.constant(image[None]), tf.constant([label]), epsilon, steps, optimizer, 0.0, 1.0, 0.0
+        )
+        for image, label in zip(images, labels, strict=True)
+    ]
+    return np.concatenate(attacked)
+
+
+class _CarliniWagner(carlini_wagner_l2.CarliniWagnerL2):
+    def _attack(self, x: np.ndarray) -> Any:
+        # A Keras 3 optimizer serves one variable, lists its state as a property, and keeps its rate in that list.
+        adam = keras.optimizers.Adam(self.learning_rate)
+        self.optimizer = types.SimpleNamespace(
+            apply_gradients=adam.apply_gradients,
+            variables=lambda: [part for part in adam.variables if part is not adam.learning_rate],
+        )
+        return super()._attack(x)
+
+
+def carlini_wagner(
+    model_fn: ModelFn, images: np.ndarray, labels: np.ndarray, epsilon: float, steps: int, norm: str
+) -> np.ndarray:
+    """The nearest misclassified images that it finds, which may lie beyond `epsilon`."""
+    # Given labels, it would aim at them. Its search for the constant is only right for one image at a time.
+    return _CarliniWagner(model_fn, batch_size=1, max_iterations=steps, learning_rate=0.01).attack(images)

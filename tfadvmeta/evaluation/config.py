@@ -1,0 +1,101 @@
+"""The settings of an evaluation. Importing this does not import TensorFlow."""
+
+import dataclasses
+from typing import NamedTuple
+
+from tfadvmeta.errors import UserError
+from tfadvmeta.settings import Settings, setting
+
+ATTACKS = (
+    *("worst", "autoattack", "none", "fgsm", "pgd", "margin"),
+    *("apgd-ce", "apgd-t", "fab-t", "square", "mim", "spsa", "cw"),
+)
+SUPPORT_ATTACKS = ("worst", "none", "fgsm", "pgd", "square")
+DEFAULT_EPSILON = {"linf": 8 / 255, "l2": 0.5}
+LARGE_IMAGE = 48  # pixels a side; beyond it, defaults and samples shrink
+_ONLY_NORM = {"fab-t": "linf", "square": "linf", "spsa": "linf", "cw": "l2"}
+_SLOW_ATTACKS = ("autoattack", "apgd-t", "fab-t", "square", "spsa", "cw")
+
+
+class PaperTest(NamedTuple):
+    episodes: int
+    queries: int
+    epsilons: tuple[float, ...]
+
+
+PAPER_TESTS = {"mdat": PaperTest(3000, 10, (0.003, 0.007, 0.01)), "mavrl": PaperTest(400, 15, (8 / 255,))}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EvaluateConfig(Settings):
+    model: str | None = setting(None, "A run folder, a SavedModel folder or a shipped model's name.", main=True)
+    dataset: tuple[str, ...] = setting(
+        (), "Benchmark names or paths, separated by commas. Default: the model's own.", main=True
+    )
+    data_dir: str | None = setting(None, "The folder that holds benchmarks by name.", main=True)
+    split: str = setting("test", "The classes to test on.", choices=("train", "val", "test"))
+    image_size: int | None = setting(None, "Pixels a side. Default: the model's own, or else the data set's.", low=1)
+    episodes: int | None = setting(None, "Default: 100, and fewer for large images and slow attacks.", low=1, main=True)
+    ways: int = setting(5, "Classes in an episode.", low=2, main=True)
+    shots: int = setting(5, "Support images a class.", low=1, main=True)
+    queries: int | None = setting(None, "Query images a class. Default: 15.", low=1)
+    seed: int = setting(0, "Chooses the episodes and the attacks' random numbers.", low=0)
+
+    attack: str = setting("worst", "The attack.", choices=ATTACKS, main=True)
+    epsilon: tuple[float, ...] = setting(
+        (), "Radii such as 8/255 or 0.003,0.01, for pixels in [0, 1]. Default: the model's own.", low=0, main=True
+    )
+    norm: str = setting("linf", "The norm in which epsilon is measured.", choices=("linf", "l2"))
+    target: str = setting("queries", "The images that the attacker may change.", choices=("queries", "support", "both"))
+    attack_steps: int | None = setting(None, "Steps of the attack, or of the PGD in `worst`. PGD's default: 20.", low=1)
+    step_size: float | None = setting(None, "PGD's step. Default: epsilon / 10.", low=1e-12)
+    square_queries: int = setting(5000, "Forward passes a query that the Square attack may use.", low=1)
+    protocol: str | None = setting(
+        None, "A paper's full test: its episodes, queries, epsilons and PGD.", choices=PAPER_TESTS, main=True
+    )
+
+    checks: bool = setting(True, "Try the attacks themselves on a small sample first; --nochecks skips that.")
+    allow_overlap: bool = setting(False, "Go on although the model was trained on some of the classes.")
+    analysis: bool = setting(False, "Add curves, loss surfaces, CKA and a gallery to the result. --report does too.")
+    output: str | None = setting(None, "Write the result to this JSON file.", main=True)
+    report: str | None = setting(None, "Write a self-contained HTML report to this file.", main=True)
+    progress: bool = setting(True, "Show progress on standard error.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.norm == "linf":
+            for name, value in [*(("epsilon", epsilon) for epsilon in self.epsilon), ("step_size", self.step_size)]:
+                if value and value > 1:
+                    raise UserError(f"--{name}={value:g}: pixels lie in [0, 1]; did you mean {value:g}/255?")
+        if _ONLY_NORM.get(self.attack, self.norm) != self.norm:
+            raise UserError(f"--attack={self.attack} needs --norm={_ONLY_NORM[self.attack]}")
+        if self.protocol and self.norm != "linf":
+            raise UserError(f"--protocol={self.protocol} is a test in --norm=linf")
+        if self.attack == "apgd-t" and self.ways < 4:
+            raise UserError(f"--attack=apgd-t needs 4 ways or more; use --attack=margin at --ways={self.ways}")
+        if self.target == "support" and self.attack not in SUPPORT_ATTACKS:
+            raise UserError(f"--target=support: choose --attack from {', '.join(SUPPORT_ATTACKS)}")
+        if self.attack_steps and self.attack in ("fgsm", "autoattack", "square"):
+            raise UserError(f"--attack_steps does not apply to --attack={self.attack}")
+        if self.step_size and self.attack not in ("worst", "pgd", "none"):
+            raise UserError(f"--step_size is PGD's, and does not apply to --attack={self.attack}")
+
+    def episode_count(self, image_size: int) -> int:
+        """The default takes minutes on a CPU. It never depends on the machine, so that results can be paired."""
+        if self.episodes or self.protocol:
+            return self.episodes or PAPER_TESTS[str(self.protocol)].episodes
+        count = 600 if self.attack == "none" else 10 if self.attack in _SLOW_ATTACKS else 100
+        return count // 5 if image_size > LARGE_IMAGE else count
+
+    def query_count(self) -> int:
+        return self.queries or (PAPER_TESTS[self.protocol].queries if self.protocol else 15)
+
+    def usual_epsilon(self, trained_epsilon: float | None) -> float:
+        return trained_epsilon if trained_epsilon and self.norm == "linf" else DEFAULT_EPSILON[self.norm]
+
+    def epsilons(self, trained_epsilon: float | None) -> tuple[float, ...]:
+        """In rising order."""
+        if self.attack == "none":
+            return ()
+        default = PAPER_TESTS[self.protocol].epsilons if self.protocol else (self.usual_epsilon(trained_epsilon),)
+        return tuple(sorted(set(self.epsilon or default)))

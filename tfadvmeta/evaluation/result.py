@@ -1,0 +1,217 @@
+"""The result of an evaluation, as it is written to JSON. Importing this does not import TensorFlow.
+
+Accuracies are fractions. Names of models, data sets and classes are the user's text: escape them for each output.
+"""
+
+import json
+import types
+import typing
+from pathlib import Path
+from typing import Any, NotRequired, TypedDict
+
+from tfadvmeta.errors import UserError
+from tfadvmeta.files import read_text
+
+FORMAT_VERSION = 1
+
+
+class Accuracy(TypedDict):
+    accuracy: float
+    ci95: float | None  # half the width of the 95% interval over episodes; None for a single episode
+
+
+class Robust(Accuracy):
+    """A query counts if it is right when clean and after every attack."""
+
+    epsilon: float
+    f_beta: float  # beta = 0.5
+    by_attack: dict[str, float]  # in running order; `AttackRecord.alone` says what a figure means
+
+
+class Finding(TypedDict):
+    code: str  # docs/auditing.md lists them
+    message: str  # whole sentences, for people
+
+
+class ModelRecord(TypedDict):
+    name: str
+    source: str | None  # --model as given; None for a model passed from Python
+    method: str | None
+    dataset: str | None  # trained on
+    epsilon: float | None  # trained against
+    step: int | None
+    fingerprint: str | None
+
+
+class Sampling(TypedDict):
+    """Two results with equal `Sampling` met the same episodes in the same order, as far as the shorter one goes."""
+
+    data_fingerprint: str
+    split: str
+    image_size: int
+    ways: int
+    shots: int
+    queries: int  # a class
+    seed: int
+
+
+class Threat(TypedDict):
+    """Robust accuracies at one epsilon measure the same thing only if their `Threat`s are equal."""
+
+    attack: str  # as run: "square" where a model without gradients could not have the one asked for
+    norm: str  # "linf" or "l2"
+    target: str  # "queries", "support" or "both"
+    attack_steps: int | None  # None: the attack's default
+    step_size: float | None
+    square_queries: int
+    paper: str | None  # --protocol, which also sets PGD's start, step size and steps
+
+
+class Protocol(TypedDict):
+    sampling: Sampling
+    threat: Threat
+
+
+class AttackRecord(TypedDict):
+    name: str  # its key in `by_attack`
+    description: str
+    alone: bool  # True: its figure is its own. False: it met the survivors of those before it, so the figure is joint.
+
+
+class SkippedAttack(TypedDict):
+    name: str
+    reason: str
+
+
+class PerEpisode(TypedDict):
+    clean: list[float]  # [episode]
+    robust: list[list[float]]  # [epsilon][episode], epsilons as in `robust`
+    by_attack: list[dict[str, list[float]]]  # [epsilon][name][episode]
+
+
+class ClassResult(TypedDict):
+    name: str
+    queries: int
+    clean: float
+    robust: list[float]  # [epsilon]
+
+
+class CheckRecord(TypedDict):
+    code: str  # also in `warnings` if it did not pass
+    passed: bool
+    measured: str  # what was seen, as a phrase
+
+
+class CurvePoint(Accuracy):
+    epsilon: float
+
+
+class EpsilonCurve(TypedDict):
+    attack: str
+    episodes: int  # the first few only, so it need not pass through the main figures
+    points: list[CurvePoint]  # from epsilon 0
+
+
+class FBetaCurve(TypedDict):
+    epsilon: float
+    betas: list[float]
+    values: list[float]
+
+
+class LossSurface(TypedDict):
+    """Cross-entropy around one query."""
+
+    class_name: str
+    offsets: list[float]  # of both axes, in units of `Analysis.epsilon`
+    loss: list[list[float | None]]  # [along the attack's direction][along a random one]; None where not finite
+
+
+class Cka(TypedDict):
+    """Linear CKA of clean against attacked features: 1 is unchanged. None where the features are constant."""
+
+    images: int
+    latent: float | None  # PGD on the contrastive loss of the features, with no labels
+    class_wise: float | None  # PGD on cross-entropy
+
+
+class GalleryItem(TypedDict):
+    class_name: str
+    clean_prediction: str
+    attacked_prediction: str
+    survived: bool
+    clean_png: str  # base64, at the model's size
+    perturbation_png: str  # stretched to the full range; grey is no change
+    attacked_png: str
+
+
+class Analysis(TypedDict):
+    """Always of attacks on the queries, whatever the target."""
+
+    epsilon: float  # of the surfaces, CKA and gallery
+    accuracy_curve: EpsilonCurve
+    f_beta_curves: list[FBetaCurve]  # one for each entry of `robust`
+    loss_surfaces: list[LossSurface]
+    cka: Cka | None  # None if the model shows no features or has no gradients
+    gallery: list[GalleryItem]
+
+
+class Summary(TypedDict):
+    episodes: int  # of each data set
+    clean: Accuracy
+    robust: list[Robust]  # by rising epsilon; empty for --attack=none
+    warnings: list[Finding]
+
+
+class DatasetResult(Summary):
+    name: str
+    note: str  # not empty if the data is only a part of the benchmark: show it beside the figures
+    protocol: Protocol
+    attacks: list[AttackRecord]
+    skipped_attacks: list[SkippedAttack]
+    checks: list[CheckRecord]
+    per_episode: PerEpisode
+    per_class: list[ClassResult]
+    analysis: NotRequired[Analysis]
+
+
+class Result(Summary):
+    """The summary is that of the only data set, or the mean over several, whose names then begin the warnings."""
+
+    format_version: int
+    tfadvmeta_version: str
+    model: ModelRecord
+    seconds: float  # of this run; a resumed evaluation took longer in all
+    datasets: list[DatasetResult]
+
+
+def read_result(path: Path) -> Result:
+    try:
+        content = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise UserError(f"{path}: not JSON ({error.msg}, line {error.lineno})") from None
+    if not isinstance(content, dict) or "format_version" not in content:
+        raise UserError(f"{path}: not a result of tfadvmeta.evaluate")
+    if content["format_version"] != FORMAT_VERSION:
+        raise UserError(f"{path}: result format {content['format_version']}, but this tfadvmeta reads {FORMAT_VERSION}")
+    _check_shape(content, Result, f"{path}: result")
+    return typing.cast(Result, content)
+
+
+def _check_shape(value: Any, kind: Any, where: str) -> None:
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (types.UnionType, typing.Union):
+        if value is not None:
+            _check_shape(value, arguments[0], where)
+        return
+    expected = dict if typing.is_typeddict(kind) else origin or kind
+    if not isinstance(value, (int, float) if expected is float else expected):
+        raise UserError(f"{where} should be of type {expected.__name__}")
+    if origin:
+        for key, item in enumerate(value) if origin is list else value.items():
+            _check_shape(item, arguments[-1], f"{where}[{key!r}]")
+    elif expected is dict:
+        for name, field in typing.get_type_hints(kind).items():
+            if name in value:
+                _check_shape(value[name], field, f"{where}.{name}")
+            elif name in kind.__required_keys__:
+                raise UserError(f"{where}.{name} is missing")
