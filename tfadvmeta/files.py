@@ -1,9 +1,11 @@
 """Reading text, and writing files so that an interruption never leaves half of one."""
 
 import contextlib
+import json
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from tfadvmeta.errors import UserError
 
@@ -33,3 +35,21 @@ def read_text(path: Path) -> str:
         raise UserError(f"{path}: not UTF-8 text; save it as UTF-8") from None
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}") from None
+
+
+def read_json(path: Path, format_version: int) -> dict[str, Any]:
+    """One of our own records, of that format version or an earlier one."""
+    try:
+        record = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise UserError(f"{path}: not valid JSON ({error})") from None
+    check_format(path, record, format_version)
+    return record
+
+
+def check_format(path: Path, record: Any, format_version: int) -> None:
+    found = record.get("format_version") if isinstance(record, dict) else None
+    if not isinstance(found, int):
+        raise UserError(f"{path}: not written by tfadvmeta (it has no format_version)")
+    if found > format_version:
+        raise UserError(f"{path}: format {found} is newer than this release reads; upgrade tfadvmeta")

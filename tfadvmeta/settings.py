@@ -1,13 +1,14 @@
 """Dataclass fields that carry their own help and limits, so that flags and Python arguments obey one rule."""
 
 import dataclasses
+import difflib
 import math
 import os
 import types
 import typing
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from fractions import Fraction
-from typing import Any
+from typing import Any, Self
 
 from tfadvmeta.errors import UserError
 
@@ -41,10 +42,22 @@ class Settings:
                     _check_limits(field, item)
             object.__setattr__(self, field.name, value)
 
+    @classmethod
+    def of(cls, base: Self | None, changes: Mapping[str, Any]) -> Self:
+        known = [field.name for field in dataclasses.fields(cls)]
+        if unknown := set(changes) - set(known):
+            raise unknown_setting(min(unknown), known)
+        return cls(**changes) if base is None else dataclasses.replace(base, **changes)
+
     def require(self, *names: str) -> None:
         for name in names:
             if not getattr(self, name):
                 raise UserError(f"--{name} is required")
+
+
+def unknown_setting(name: str, known: list[str]) -> UserError:
+    close = difflib.get_close_matches(name, known, n=1)
+    return UserError(f"unknown flag --{name}" + (f"; did you mean --{close[0]}?" if close else ""))
 
 
 def _convert(name: str, value: Any, kind: Any) -> Any:

@@ -1,7 +1,6 @@
 """Runs a job from the command line: one flag for each field of its settings, and errors as one line."""
 
 import dataclasses
-import difflib
 import sys
 import textwrap
 from collections.abc import Callable, Sequence
@@ -9,9 +8,9 @@ from typing import Any, TypeVar
 
 from absl import flags
 
-from tfadvmeta.cli import flagfiles
+from tfadvmeta import flagfiles
 from tfadvmeta.errors import UserError
-from tfadvmeta.settings import Settings
+from tfadvmeta.settings import Settings, unknown_setting
 
 S = TypeVar("S", bound=Settings)
 
@@ -26,8 +25,7 @@ def parse(kind: type[S], arguments: Sequence[str], positional: str | None = None
     try:
         rest = values(["tfadvmeta", *flagfiles.expand(arguments)])[1:]
     except flags.UnrecognizedFlagError as error:
-        close = difflib.get_close_matches(error.flagname, [*values, "preset", "flagfile"], n=1)
-        raise UserError(f"unknown flag --{error.flagname}" + (f"; did you mean --{close[0]}?" if close else "")) from None
+        raise unknown_setting(error.flagname, [*values, "preset", "flagfile"]) from None
     except flags.Error as error:
         raise UserError(str(error)) from None
     given = {name: values[name].value for name in values if values[name].present}

@@ -10,12 +10,17 @@ from pathlib import Path
 from tfadvmeta.errors import UserError
 from tfadvmeta.files import read_text
 
-PRESETS = Path(__file__).parent.parent / "presets"
+PRESETS = Path(__file__).parent / "presets"
 _LINE = re.compile(r"""--?(?P<name>\w+)(?:(?:\s*=\s*|\s+(?!\#))(?P<value>"[^"]*"|'[^']*'|.*?))?(?:\s+\#.*)?""")
 
 
 def preset_names() -> list[str]:
     return sorted(path.stem for path in PRESETS.glob("*.cfg"))
+
+
+def preset_settings(name: str) -> dict[str, str]:
+    flags = (flag.removeprefix("--").partition("=") for flag in expand([f"--preset={name}"]))
+    return {name: value if equals else "true" for name, equals, value in flags}
 
 
 def expand(arguments: Sequence[str], folder: Path = Path(), parents: tuple[Path, ...] = ()) -> Iterator[str]:

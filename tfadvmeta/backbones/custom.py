@@ -1,0 +1,76 @@
+"""Users' own Keras models as backbones."""
+
+import hashlib
+from pathlib import Path
+
+import keras
+
+from tfadvmeta.backbones.layers import BatchNorm
+from tfadvmeta.errors import UserError
+from tfadvmeta.files import replacing
+
+
+def load_network(path: Path, shown: str | None = None) -> keras.Model:
+    try:
+        return keras.saving.load_model(path, compile=False, safe_mode=True)
+    except Exception as error:  # Keras raises many kinds, by what is wrong inside the archive
+        cause = " ".join(str(error).split())[:160]
+        raise UserError(f"{shown or path}: not a Keras model that loads safely ({cause})") from None
+
+
+def save_network(model: keras.Model, path: Path) -> None:
+    """Also proves that the copy loads, so that a run is not trained only to be unreadable."""
+    with replacing(path) as scratch:
+        model.save(scratch)
+        load_network(scratch, shown=f"--backbone: {model.name}")
+
+
+def describe_network(model: keras.Model) -> tuple[str, int | None]:
+    """A name that changes with the model's layers and weights, and the image side it takes, if it fixes one."""
+    digest = hashlib.sha256(" ".join(type(layer).__name__ for layer in model._flatten_layers()).encode())
+    for weight in model.get_weights():
+        digest.update(weight.tobytes())
+    inputs = getattr(model, "inputs", None)
+    return f"{digest.hexdigest()[:12]}.keras", inputs[0].shape[1] if inputs and len(inputs[0].shape) == 4 else None
+
+
+def with_measurable_batch_norm(model: keras.Model, image_size: int) -> keras.Model:
+    """The same function, with each trainable Keras batch norm replaced by ours. `model` is left as it is."""
+    try:
+        output = model(keras.ops.zeros((1, image_size, image_size, 3)))
+    except ValueError:
+        raise UserError(f"--backbone: {model.name} does not take {image_size} px RGB images; set --image_size") from None
+    if len(getattr(output, "shape", ())) not in (2, 4):
+        raise UserError(f"--backbone: {model.name} must return one [n, features] or [n, height, width, features] array")
+    if not _keras_batch_norms(model):
+        return model
+    try:
+        model = keras.models.clone_model(model, clone_function=_swap, recursive=True)
+    except ValueError:
+        pass  # a subclassed model cannot be cloned, and is refused below
+    if left := _keras_batch_norms(model):
+        raise UserError(
+            f"--backbone: batch norm {left[0].name} is inside a subclassed layer or not on the last axis; "
+            "build the model with the functional API, or freeze that layer"
+        )
+    return model
+
+
+def _is_swappable(layer: keras.Layer) -> bool:
+    return isinstance(layer, keras.layers.BatchNormalization) and layer.trainable
+
+
+def _keras_batch_norms(model: keras.Model) -> list[keras.Layer]:
+    return [layer for layer in model._flatten_layers() if _is_swappable(layer)]
+
+
+def _swap(layer: keras.Layer) -> keras.Layer:
+    if not _is_swappable(layer) or layer.axis not in (-1, len(layer.input.shape) - 1):
+        return layer
+    ours = BatchNorm(layer.epsilon, name=layer.name)
+    ours.build(layer.moving_mean.shape)
+    pairs = {"gamma": layer.gamma, "beta": layer.beta, "mean": layer.moving_mean, "variance": layer.moving_variance}
+    for name, variable in pairs.items():
+        if variable is not None:
+            getattr(ours, name).assign(variable)
+    return ours

@@ -1,0 +1,144 @@
+"""Batch norm that takes or gives its moments, alone and fused with a convolution."""
+
+import contextlib
+import contextvars
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfadvmeta.runtime import under_xla
+
+_MEASURING = contextvars.ContextVar("measuring", default=False)
+
+
+@contextlib.contextmanager
+def measuring(on: bool) -> Iterator[None]:
+    """Within this, batch norm uses the batch's moments. Keras's `training` cannot say so: it also starts dropout."""
+    token = _MEASURING.set(on)
+    try:
+        yield
+    finally:
+        _MEASURING.reset(token)
+
+
+def max_pool(features: tf.Tensor) -> tf.Tensor:
+    """2x2, dropping an odd last row or column."""
+    if not under_xla():
+        return tf.nn.max_pool2d(features, 2, 2, "VALID")
+    # XLA gets the second derivative of the pooling op wrong.
+    _, height, width, channels = features.shape
+    even = features[:, : height // 2 * 2, : width // 2 * 2]
+    return tf.reduce_max(tf.reshape(even, [-1, height // 2, 2, width // 2, 2, channels]), [2, 4])
+
+
+class BatchNorm(keras.layers.Layer):
+    """Normalises the last axis by `mean` and `variance`, which `measuring` first sets to the batch's own.
+
+    It is meant for `stateless_call`, where they are values going in and differentiable values coming out.
+    """
+
+    def __init__(self, epsilon: float = 1e-5, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.epsilon = epsilon
+
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        shape = (input_shape[-1],)
+        self.gamma = self.add_weight(shape=shape, initializer="ones", name="gamma")
+        self.beta = self.add_weight(shape=shape, initializer="zeros", name="beta")
+        self.mean = self.add_weight(shape=shape, initializer="zeros", name="mean", trainable=False)
+        self.variance = self.add_weight(shape=shape, initializer="ones", name="variance", trainable=False)
+
+    def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return input_shape
+
+    def call(self, features: tf.Tensor) -> tf.Tensor:
+        if _MEASURING.get():
+            self._measure(features)
+        scale, shift = self._affine()
+        return features * scale + shift
+
+    def _measure(self, features: tf.Tensor) -> None:
+        rows = tf.reshape(features, [-1, features.shape[-1]])
+        mean = tf.reduce_mean(rows, 0)
+        self.mean.assign(mean)
+        self.variance.assign(tf.reduce_mean(tf.square(tf.nn.bias_add(rows, -mean)), 0))
+
+    def _affine(self) -> tuple[tf.Tensor, tf.Tensor]:
+        scale = self.gamma.value * tf.math.rsqrt(self.variance.value + self.epsilon)
+        return scale, self.beta.value - self.mean.value * scale
+
+
+class ConvBlock(BatchNorm):
+    """Convolution, batch norm, then optionally 2x2 max-pooling and a leaky ReLU of the given slope.
+
+    One layer, so that known moments fold into the kernel, and the shift and activation run on the pooled map.
+    """
+
+    def __init__(
+        self,
+        filters: int,
+        *,
+        seed: int,
+        size: int = 3,
+        stride: int = 1,
+        pool: bool = False,
+        slope: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.filters, self.size, self.stride, self.pool, self.slope = filters, size, stride, pool, slope
+        self.initializer = keras.initializers.VarianceScaling(1 / 3, "fan_in", "uniform", seed)  # PyTorch's default
+
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        shape = (self.size, self.size, input_shape[-1], self.filters)
+        self.kernel = self.add_weight(shape=shape, initializer=self.initializer, name="kernel")
+        super().build((self.filters,))
+
+    def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
+        sides = (-(-side // self.stride) // (2 if self.pool else 1) for side in input_shape[1:3])
+        return (input_shape[0], *sides, self.filters)
+
+    def call(self, features: tf.Tensor) -> tf.Tensor:
+        kernel = self.kernel.value
+        narrow_input = self.stride == 1 and self.size**2 * features.shape[-1] <= self.filters
+        if _MEASURING.get() and not narrow_input:
+            features = tf.nn.conv2d(features, kernel, self.stride, "SAME")
+            self._measure(features)
+            scale, shift = self._affine()
+            features = features * scale
+        else:
+            if _MEASURING.get():
+                self._measure_from_patches(features)
+            scale, shift = self._affine()
+            features = tf.nn.conv2d(features, kernel * scale, self.stride, "SAME")
+        features = tf.nn.bias_add(max_pool(features) if self.pool else features, shift)
+        return features if self.slope is None else tf.nn.leaky_relu(features, self.slope)
+
+    def _measure_from_patches(self, images: tf.Tensor) -> None:
+        """A convolution is linear, so its moments follow from its patches', at less cost than from a wide output."""
+        _, height, width, _ = images.shape
+        edge = [self.size // 2] * 2
+        planes = tf.pad(tf.transpose(images, [3, 0, 1, 2]), [[0, 0], [0, 0], edge, edge])
+        offsets = range(self.size)
+        shifted = [planes[:, :, y : y + height, x : x + width] for y in offsets for x in offsets]
+        kernel = tf.reshape(self.kernel.value, [-1, self.filters])
+        patches = tf.reshape(tf.concat(shifted, 0), [kernel.shape[0], -1])
+        mean = tf.reduce_mean(patches, 1, keepdims=True)
+        centred = patches - mean
+        covariance = tf.matmul(centred, centred, transpose_b=True) / tf.cast(tf.shape(patches)[1], patches.dtype)
+        self.mean.assign(tf.reduce_sum(mean * kernel, 0))
+        self.variance.assign(tf.nn.relu(tf.reduce_sum(kernel * tf.matmul(covariance, kernel), 0)))
+
+
+class Join(keras.layers.Layer):
+    """The end of a residual block: add, optionally pool, activate."""
+
+    def __init__(self, slope: float, pool: bool, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.slope, self.pool = slope, pool
+
+    def call(self, body: tf.Tensor, shortcut: tf.Tensor) -> tf.Tensor:
+        total = body + shortcut
+        return tf.nn.leaky_relu(max_pool(total) if self.pool else total, self.slope)

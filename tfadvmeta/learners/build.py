@@ -1,0 +1,48 @@
+"""From settings to a learner."""
+
+from pathlib import Path
+
+import keras
+
+from tfadvmeta.backbones.custom import load_network, with_measurable_batch_norm
+from tfadvmeta.backbones.encoder import Encoder
+from tfadvmeta.backbones.networks import NETWORKS, build_network
+from tfadvmeta.learners.base import Learner
+from tfadvmeta.learners.closed_form import Prototypes, Ridge
+from tfadvmeta.learners.config import ModelConfig
+from tfadvmeta.learners.dn4 import DN4
+from tfadvmeta.learners.maml import Maml
+
+
+def build_learner(config: ModelConfig, network: keras.Model | None = None) -> Learner:
+    """`network`, where given, stands for `config.backbone`."""
+    config.require("learner", "image_size")
+    encoder = _build_encoder(config, network)
+    if config.learner == "dn4":
+        return DN4(encoder, config.neighbours, config.transductive)
+    if config.learner in ("prototypes", "ridge"):
+        return (Ridge if config.learner == "ridge" else Prototypes)(encoder, config.transductive)
+    return Maml(
+        encoder,
+        config.ways,
+        rate=config.inner_rate,
+        steps=config.inner_steps,
+        test_steps=config.test_inner_steps,
+        first_order=config.learner == "fomaml",
+        learn_rates=config.learner == "metasgd",
+        adapt_head=config.adapt == "all",
+        transductive=config.transductive,
+        seed=config.seed,
+    )
+
+
+def _build_encoder(config: ModelConfig, network: keras.Model | None) -> Encoder:
+    size = config.image_size
+    assert size is not None
+    if network is None and config.backbone in NETWORKS:
+        dense = config.learner == "dn4"
+        network = build_network(config.backbone, size, width=config.width, dense=dense, seed=config.seed)
+        return Encoder(network, size, flatten=config.backbone == "conv4" and not dense)
+    if network is None:
+        network = load_network(Path(config.backbone))
+    return Encoder(with_measurable_batch_norm(network, size), size, flatten=False)

@@ -1,0 +1,31 @@
+"""The settings that decide a model's architecture."""
+
+import dataclasses
+
+from tfadvmeta.errors import UserError
+from tfadvmeta.settings import Settings, setting
+
+BACKBONES = ("conv4", "resnet12", "resnet12_wide", "resnet18")
+GRADIENT_LEARNERS = ("maml", "fomaml", "metasgd")
+LEARNERS = ("dn4", "prototypes", "ridge", *GRADIENT_LEARNERS)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ModelConfig(Settings):
+    learner: str | None = setting(None, "Default: the method's own.", choices=LEARNERS, main=True)
+    backbone: str = setting("conv4", f"{', '.join(BACKBONES)}, or a .keras file.", main=True)
+    width: int = setting(64, "Channels of the backbone's first block.", low=1, high=1024)
+    image_size: int | None = setting(None, "Side in pixels. Default: the data set's own.", low=1, high=1024)
+    ways: int = setting(5, "Classes an episode.", low=2, high=1000)
+    neighbours: int = setting(3, "DN4's k.", low=1, high=32)
+    inner_rate: float = setting(0.01, "MAML's inner rate; Meta-SGD's first.", low=0)
+    inner_steps: int = setting(1, "Inner steps in training.", low=1, high=100)
+    test_inner_steps: int | None = setting(None, "Inner steps after training. Default: the same.", low=1, high=100)
+    adapt: str = setting("encoder", "What the inner steps change.", choices=("encoder", "all"))
+    transductive: bool = setting(False, "Normalise queries by their own batch, at test time too.")
+    seed: int = setting(0, "Decides the first weights, the episodes and the attacks.", low=0, high=2**31 - 1, main=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.backbone not in BACKBONES and not self.backbone.endswith(".keras"):
+            raise UserError(f"--backbone={self.backbone}: choose from {', '.join(BACKBONES)}, or give a .keras file")

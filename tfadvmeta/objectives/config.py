@@ -1,0 +1,66 @@
+"""The settings that decide the loss. One left unset takes the method's own value."""
+
+import dataclasses
+import math
+
+from tfadvmeta.errors import UserError
+from tfadvmeta.learners.config import ModelConfig
+from tfadvmeta.objectives.methods import CONSISTENCY_TERMS, METHODS
+from tfadvmeta.settings import setting
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ObjectiveConfig(ModelConfig):
+    method: str = setting("mdat", "The loss.", choices=METHODS, main=True)
+    terms: tuple[str, ...] = setting((), "Changes to the method's weights, such as tcd:2,logit_pairing:0.")
+    shots: int = setting(5, "Support images a class.", low=1)
+    queries: int = setting(10, "Query images a class.", low=1)
+    epsilon: float = setting(0.01, "L-infinity radius on pixels in [0, 1], such as 8/255.", low=0, high=0.5, main=True)
+    epsilon_spread: float = setting(
+        0.0, "If above 0, each task draws from N(epsilon, (spread x epsilon)^2) cut to [0, epsilon].", low=0, high=10
+    )
+    attack: str | None = setting(None, "The training attack.", choices=("fgsm", "pgd"))
+    attack_steps: int | None = setting(
+        None, "PGD's steps; above 1 it turns FGSM into PGD. Default: the method's own.", low=1, high=1000, main=True
+    )
+    step_size: float | None = setting(
+        None, "PGD's step. Default: epsilon x min(1.25, 2.5 / steps), or 1/255 with MDAT's step count.", low=0, high=1
+    )
+    attack_start: str = setting("uniform", "Where PGD starts.", choices=("uniform", "normal", "clean"))
+    attack_score: str | None = setting(None, "What the attack climbs.", choices=("class", "kl", "latent"))
+    views: int | None = setting(None, "Augmented copies of each episode.", low=1, high=2)
+    augmentation: str | None = setting(None, "How views are drawn.", choices=("none", "crop", "mild", "paper"))
+    single_encoder: bool = setting(False, "Adapt once, to the plain support set, for both views.")
+    consistency: str | None = setting(None, "The term between two views.", choices=(*CONSISTENCY_TERMS, "none"))
+    temperature: float = setting(0.5, "Of the latent attack and the contrastive term.", low=0.01)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.attack_steps or 1) > 1:
+            object.__setattr__(self, "attack", "pgd")
+        for name in ("learner", "attack", "attack_steps", "attack_score", "views", "augmentation"):
+            if getattr(self, name) is None and (name, self.attack) != ("attack_steps", "fgsm"):
+                object.__setattr__(self, name, getattr(METHODS[self.method], name))
+        if not self.term_weights:
+            raise UserError("--terms: every weight is 0")
+        if self.views == 1 and (self.attack_score == "latent" or self.single_encoder):
+            flag = "single_encoder" if self.single_encoder else "attack_score=latent"
+            raise UserError(f"--{flag} concerns two views of each query; it needs --views=2")
+        if self.attack == "fgsm" and self.attack_score == "kl":
+            raise UserError("--attack_score=kl has no gradient at the clean image; it needs --attack=pgd")
+
+    @property
+    def term_weights(self) -> dict[str, float]:
+        weights = dict(METHODS[self.method].terms)
+        if self.consistency:
+            weights = {name: weight for name, weight in weights.items() if name not in CONSISTENCY_TERMS.values()}
+            weights |= {term: 1.0 for name, term in CONSISTENCY_TERMS.items() if name == self.consistency}
+        for change in self.terms:
+            name, _, text = change.partition(":")
+            try:
+                weights[name] = float(text)
+            except ValueError:
+                weights[name] = math.nan
+            if not 0 <= weights[name] < math.inf:
+                raise UserError(f"--terms={change}: expected a name and a weight of 0 or more, such as tcd:0.5")
+        return {name: weight for name, weight in weights.items() if weight}

@@ -1,0 +1,74 @@
+"""Loss terms. Each maps a view to one value a query."""
+
+import dataclasses
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from tfadvmeta.attacks.scores import cross_entropy, kl_divergence, nt_xent
+from tfadvmeta.objectives import distributions
+from tfadvmeta.objectives.views import View
+
+
+@dataclasses.dataclass(frozen=True)
+class Term:
+    values: Callable[[View], tf.Tensor]
+    needs_descriptors: bool = False
+    needs_inner_step: bool = False
+    between_views: bool = False  # averaged over the two views; the others are summed over views
+
+
+def logit_pairing(logits: tf.Tensor, attacked_logits: tf.Tensor) -> tf.Tensor:
+    """MDAT's L_class. A mean over classes, as in its authors' code; Eq. 10 has a sum."""
+    return tf.reduce_mean(tf.square(logits - attacked_logits), -1)
+
+
+def _kl(view: View) -> tf.Tensor:
+    return kl_divergence(view.clean.logits, view.attacked.logits)
+
+
+def _episode_kl(view: View) -> tf.Tensor:
+    clean, attacked = view.support_as_queries()
+    return tf.concat([kl_divergence(clean.logits, attacked.logits), _kl(view)], 0)
+
+
+def _attacked_support(view: View) -> tf.Tensor:
+    outputs = view.predict(view.query_images, view.adapted_to_attacked_support())
+    return cross_entropy(outputs.logits, view.task.query_labels)
+
+
+def _cosine(view: View) -> tf.Tensor:
+    ours, theirs = (tf.math.l2_normalize(each.attacked.embedding, -1) for each in (view, view.other))
+    return 1 - tf.reduce_sum(ours * theirs, -1)
+
+
+def _contrastive(view: View) -> tf.Tensor:
+    ours = view.attacked.embedding
+    return nt_xent(ours, view.other.attacked.embedding, ours, view.config.temperature)
+
+
+def _on_descriptors(distance: Callable[..., tf.Tensor], **options: bool) -> Term:
+    return Term(lambda v: distance(v.clean.descriptors, v.attacked.descriptors, **options), needs_descriptors=True)
+
+
+def _tcd(view: View) -> tf.Tensor:
+    clean, attacked, support = view.clean.descriptors, view.attacked.descriptors, view.state.support.descriptors
+    return distributions.task_conditioned(clean, attacked, support)
+
+
+TERMS = {
+    "clean": Term(lambda v: cross_entropy(v.clean.logits, v.task.query_labels)),
+    "attacked": Term(lambda v: cross_entropy(v.attacked.logits, v.task.query_labels)),
+    "logit_pairing": Term(lambda v: logit_pairing(v.clean.logits, v.attacked.logits)),
+    "kl": Term(_kl),
+    "symmetric_kl": Term(lambda v: _kl(v) + kl_divergence(v.attacked.logits, v.clean.logits)),
+    "episode_kl": Term(_episode_kl),
+    "attacked_support": Term(_attacked_support, needs_inner_step=True),
+    "tcd": Term(_tcd, needs_descriptors=True),
+    "uda": _on_descriptors(distributions.domain_gap, squared=False),
+    "uda_l2": _on_descriptors(distributions.domain_gap, squared=True),
+    "gaussian_kl": _on_descriptors(distributions.gaussian_kl),
+    "cosine": Term(_cosine, between_views=True),
+    "view_kl": Term(lambda v: kl_divergence(v.attacked.logits, v.other.attacked.logits), between_views=True),
+    "contrastive": Term(_contrastive, between_views=True),
+}

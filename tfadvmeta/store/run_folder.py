@@ -1,0 +1,70 @@
+"""A run folder: its record, its checkpoints, and the rule that only the same configuration continues it."""
+
+import contextlib
+import json
+import platform
+from collections.abc import Iterator, Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import filelock
+import tensorflow as tf
+
+import tfadvmeta
+from tfadvmeta.errors import UserError
+from tfadvmeta.files import read_json, write_text
+
+FORMAT_VERSION = 1
+# Places may move, since the data is compared by content. The rest do not change what is learned.
+_FREE_SETTINGS = {"run_dir", "dataset", "data_dir", "steps", "xla", "quiet"}
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser()
+        self.record_file = self.path / "run.json"
+        self.latest = self.path / "latest.npz"
+        self.best = self.path / "best.npz"
+        self.backbone = self.path / "backbone.keras"
+        self.summaries = self.path / "tensorboard"
+
+    def read(self) -> dict[str, Any]:
+        record = read_json(self.record_file, FORMAT_VERSION)
+        if missing := {"config", "data"} - set(record):
+            raise UserError(f"{self.record_file}: the record has lost its {min(missing)!r}")
+        return record
+
+    def write(self, record: Mapping[str, Any]) -> None:
+        versions = {"tfadvmeta": tfadvmeta.__version__, "python": platform.python_version(), "tensorflow": tf.__version__}
+        versions |= {name: metadata.version(name) for name in ("keras", "numpy", "pillow")}
+        whole = {"format_version": FORMAT_VERSION, **record, "versions": versions}
+        write_text(self.record_file, json.dumps(whole, indent=2, ensure_ascii=False) + "\n")
+
+    def earlier_record(self, config: Mapping[str, Any]) -> dict[str, Any] | None:
+        """The record of the run that `config` continues, or None where the folder is new."""
+        if not self.record_file.exists():
+            if self.path.exists() and any(not entry.name.startswith(".") for entry in self.path.iterdir()):
+                raise UserError(f"--run_dir={self.path}: it holds other files and no run; choose a new folder")
+            return None
+        record = self.read()
+        earlier, now = record["config"], json.loads(json.dumps(config))
+        changed = [name for name in now if name not in _FREE_SETTINGS and earlier.get(name, now[name]) != now[name]]
+        if now["steps"] < earlier["steps"]:
+            changed.append("steps")
+        if changed:
+            raise self.conflict(", ".join(f"--{name} is {earlier[name]} there, {now[name]} here" for name in changed))
+        return record
+
+    def conflict(self, difference: str) -> UserError:
+        return UserError(f"--run_dir={self.path} holds a different run ({difference}); choose a new folder")
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise UserError(f"--run_dir={self.path}: another process is training there") from None
+        with lock:
+            yield

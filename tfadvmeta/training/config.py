@@ -1,0 +1,37 @@
+"""The settings of a training run."""
+
+import dataclasses
+
+from tfadvmeta.objectives.config import ObjectiveConfig
+from tfadvmeta.settings import setting
+from tfadvmeta.training.schedule import rate_factor
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainConfig(ObjectiveConfig):
+    run_dir: str | None = setting(None, "The run folder. The same command resumes it.", main=True)
+    dataset: str | None = setting(None, "A benchmark's name, a folder of images or a CSV manifest.", main=True)
+    data_dir: str | None = setting(None, "The folder that holds benchmarks by name.", main=True)
+    steps: int = setting(3000, "Optimizer updates. A larger number extends a run.", low=1, main=True)
+    tasks_per_step: int = setting(1, "Tasks averaged in an update, computed one at a time.", low=1, main=True)
+    optimizer: str = setting("adam", "nesterov is SGD with Nesterov momentum.", choices=("adam", "sgd", "nesterov"))
+    learning_rate: float = setting(0.001, "The outer rate.", low=0, main=True)
+    schedule: tuple[str, ...] = setting(
+        ("cosine",), "constant, cosine, or fractions of the run with the rate's factor from there: 0.5:0.1,0.75:0.01."
+    )
+    momentum: float = setting(0.9, "Of sgd and nesterov.", low=0, high=1)
+    weight_decay: float = setting(0.0, "L2, added to the gradient.", low=0)
+    clip_norm: float = setting(0.0, "Limit on the norm of the averaged gradient; 0 is none.", low=0)
+    validate_every: int | None = setting(
+        None, "Steps between validations; 0 is never. Default: a fifth of the run, within 100 to 10,000.", low=0, main=True
+    )
+    xla: bool | None = setting(None, "Compile the whole task with XLA (true or false). Default: on a GPU only.")
+    quiet: bool = setting(False, "Print only warnings.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        rate_factor(self.schedule, 0.0)
+
+    @property
+    def validation_interval(self) -> int:
+        return min(max(self.steps // 5, 100), 10_000) if self.validate_every is None else self.validate_every
