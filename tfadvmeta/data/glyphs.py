@@ -15,10 +15,10 @@ from tfadvmeta.data.listing import UNSPLIT, split_by_class
 
 NAME = "glyphs"
 IMAGE_SIZE = 28
-CLASS_COUNT = 400
+CLASS_COUNT = 300
 IMAGES_PER_CLASS = 30
 
-_VERSION = 1  # raise it with any change to the images, so that caches are redrawn
+_VERSION = 2  # raise it with any change to the images, so that caches are redrawn
 _FONTS = ("DejaVuSans.ttf", "DejaVuSans-Bold.ttf", "DejaVuSerif.ttf", "DejaVuSansMono.ttf")
 # Latin, Greek, Cyrillic, Armenian, Lao, Georgian, Tifinagh, then arrows, mathematics and pictograms.
 _RANGES = ((0x21, 0x2AF), (0x370, 0x587), (0xE81, 0xEB0), (0x10A0, 0x10FA), (0x2D30, 0x2D66), (0x2190, 0x27BF))
@@ -94,7 +94,7 @@ def _shape(character: str, font: ImageFont.FreeTypeFont) -> Image.Image | None:
 def _thumbnail(shape: Image.Image) -> np.ndarray:
     """Zero mean and unit length, so that a dot product is a correlation."""
     small = shape.resize((16, 16), Image.Resampling.BOX, box=(6, 6, _CANVAS - 6, _CANVAS - 6))
-    values = np.asarray(small.filter(ImageFilter.GaussianBlur(0.5)), np.float32)
+    values = np.asarray(small.filter(ImageFilter.GaussianBlur(1)), np.float32)
     values -= values.mean()
     return values / np.linalg.norm(values)
 
