@@ -36,9 +36,24 @@ def adjust_saturation(images: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
 
 
 def shift_hue(images: tf.Tensor, turns: tf.Tensor) -> tf.Tensor:
-    hue, saturation, value = tf.unstack(tf.image.rgb_to_hsv(images), num=3, axis=-1)
-    hue += turns[:, None, None]
-    return _clipped(tf.image.hsv_to_rgb(tf.stack([hue - tf.floor(hue), saturation, value], axis=-1)))
+    """Turns the HSV hue. Not by tf.image.rgb_to_hsv, which gives wrong hues when XLA fuses it with earlier filters."""
+    red, green, blue = tf.unstack(images, num=3, axis=-1)
+    value = tf.maximum(red, tf.maximum(green, blue))
+    chroma = value - tf.minimum(red, tf.minimum(green, blue))
+    # The branches meet where channels tie, so rounding in the comparisons is harmless.
+    scaled_hue = tf.where(
+        red >= tf.maximum(green, blue),
+        green - blue,
+        tf.where(green >= blue, 2 * chroma + blue - red, 4 * chroma + red - green),
+    )
+    sixths = scaled_hue / tf.maximum(chroma, 1e-12) + 6 * turns[:, None, None]
+
+    def channel(own_hue: int) -> tf.Tensor:
+        offset = sixths - own_hue
+        distance = tf.abs(offset - 6 * tf.floor(offset / 6 + 0.5))
+        return value - chroma * _clipped(distance - 1)
+
+    return _clipped(tf.stack([channel(0), channel(2), channel(4)], axis=-1))
 
 
 def greyscale(images: tf.Tensor) -> tf.Tensor:
