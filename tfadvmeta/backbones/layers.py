@@ -61,9 +61,10 @@ class BatchNorm(keras.layers.Layer):
 
     def _measure(self, features: tf.Tensor) -> None:
         rows = tf.reshape(features, [-1, features.shape[-1]])
-        mean = tf.reduce_mean(rows, 0)
+        count = tf.cast(tf.shape(rows)[0], rows.dtype)
+        mean = tf.reduce_sum(rows, 0) / count
         self.mean.assign(mean)
-        self.variance.assign(tf.reduce_mean(tf.square(tf.nn.bias_add(rows, -mean)), 0))
+        self.variance.assign(tf.reduce_sum(tf.square(tf.nn.bias_add(rows, -mean)), 0) / count)
 
     def _affine(self) -> tuple[tf.Tensor, tf.Tensor]:
         scale = self.gamma.value * tf.math.rsqrt(self.variance.value + self.epsilon)
@@ -104,17 +105,23 @@ class ConvBlock(BatchNorm):
         kernel = self.kernel.value
         narrow_input = self.stride == 1 and self.size**2 * features.shape[-1] <= self.filters
         if _MEASURING.get() and not narrow_input:
-            features = tf.nn.conv2d(features, kernel, self.stride, "SAME")
+            # With gamma's sign in the kernel, what is left of the scale is positive and commutes with pooling.
+            sign = 1 - 2 * tf.cast(self.gamma.value < 0, kernel.dtype)
+            features = tf.nn.conv2d(features, kernel * sign, self.stride, "SAME")
             self._measure(features)
+            self.mean.assign(self.mean.value * sign)
             scale, shift = self._affine()
-            features = features * scale
+            features = self._pooled(features) * (scale * sign)
         else:
             if _MEASURING.get():
                 self._measure_from_patches(features)
             scale, shift = self._affine()
-            features = tf.nn.conv2d(features, kernel * scale, self.stride, "SAME")
-        features = tf.nn.bias_add(max_pool(features) if self.pool else features, shift)
+            features = self._pooled(tf.nn.conv2d(features, kernel * scale, self.stride, "SAME"))
+        features = tf.nn.bias_add(features, shift)
         return features if self.slope is None else tf.nn.leaky_relu(features, self.slope)
+
+    def _pooled(self, features: tf.Tensor) -> tf.Tensor:
+        return max_pool(features) if self.pool else features
 
     def _measure_from_patches(self, images: tf.Tensor) -> None:
         """A convolution is linear, so its moments follow from its patches', at less cost than from a wide output."""
@@ -122,7 +129,8 @@ class ConvBlock(BatchNorm):
         edge = [self.size // 2] * 2
         planes = tf.pad(tf.transpose(images, [3, 0, 1, 2]), [[0, 0], [0, 0], edge, edge])
         offsets = range(self.size)
-        shifted = [planes[:, :, y : y + height, x : x + width] for y in offsets for x in offsets]
+        # tf.slice, because the gradient of an indexed slice is several times slower.
+        shifted = [tf.slice(planes, [0, 0, y, x], [-1, -1, height, width]) for y in offsets for x in offsets]
         kernel = tf.reshape(self.kernel.value, [-1, self.filters])
         patches = tf.reshape(tf.concat(shifted, 0), [kernel.shape[0], -1])
         mean = tf.reduce_mean(patches, 1, keepdims=True)
