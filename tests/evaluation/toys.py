@@ -91,3 +91,14 @@ def exactly_robust(episode, epsilon, norm="linf"):
         leads = ((worst - 0.5) * slopes).sum(1) - ((rivals**2).sum(1) - (means[label] ** 2).sum()) / 2
         robust.append(leads.max() < 0)
     return np.array(robust)
+
+
+class Changed(Linear):
+    """`Linear` with a function applied to its queries, to its logits, or to both."""
+
+    def __init__(self, before=tf.identity, after=tf.identity):
+        super().__init__()
+        self.before, self.after = before, after
+
+    def logits(self, state, images):
+        return self.after(super().logits(state, self.before(images)))

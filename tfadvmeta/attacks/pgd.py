@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 import tensorflow as tf
 
 Score = Callable[[tf.Tensor], tf.Tensor]  # images [n, height, width, 3] -> [n]; the attack wants it high
 Start = Literal["clean", "uniform", "normal"]
 NORMAL_START_DEVIATION = 0.001
+_LEVELS = 2**23  # the most whose midpoints are exact in float32
 
 
 def project(images: tf.Tensor, clean: tf.Tensor, epsilon: float | tf.Tensor) -> tf.Tensor:
@@ -24,6 +25,16 @@ def ascend(
     return project(images + step_size * direction, clean, epsilon)
 
 
+def own_graph(function: Callable[..., Any]) -> Any:
+    """A `tf.function` that is never inlined. Inside a loop's graph, pooling's gradient loses its fast oneDNN kernel."""
+    return tf.function(function, autograph=False, experimental_attributes={"_noinline": True})
+
+
+def outside_loop(gradient: Callable[..., Any]) -> Callable[..., Any]:
+    """`own_graph`, for a loop that may also run eagerly."""
+    return gradient if tf.executing_eagerly() else own_graph(gradient)
+
+
 def score_slope(score: Score, images: tf.Tensor) -> tf.Tensor:
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(images)
@@ -34,13 +45,10 @@ def score_slope(score: Score, images: tf.Tensor) -> tf.Tensor:
 def starting_point(clean: tf.Tensor, epsilon: float | tf.Tensor, seed: tf.Tensor, start: Start) -> tf.Tensor:
     if start == "clean":
         return clean
-    # Philox is pinned because XLA would otherwise pick another generator.
-    if start == "uniform":
-        noise = epsilon * tf.random.stateless_uniform(tf.shape(clean), seed, -1, 1, clean.dtype, alg="philox")
-    else:
-        noise = NORMAL_START_DEVIATION * tf.random.stateless_normal(
-            tf.shape(clean), seed, dtype=clean.dtype, alg="philox"
-        )
+    # Philox is pinned because XLA would otherwise pick another generator. Its floats differ even so; integers do not.
+    levels = tf.random.stateless_uniform(tf.shape(clean), seed, 0, _LEVELS, tf.int32, alg="philox")
+    unit = (tf.cast(levels, clean.dtype) + 0.5) / _LEVELS
+    noise = epsilon * (2 * unit - 1) if start == "uniform" else NORMAL_START_DEVIATION * tf.math.ndtri(unit)
     return project(clean + noise, clean, epsilon)
 
 
@@ -56,9 +64,10 @@ def pgd(
 ) -> tf.Tensor:
     """The last iterate, as a constant. `seed` is an integer tensor of shape [2]."""
     clean = tf.stop_gradient(images)
+    slope = outside_loop(lambda current: score_slope(score, current))
 
     def step(current: tf.Tensor) -> list[tf.Tensor]:
-        return [tf.ensure_shape(ascend(current, score_slope(score, current), clean, epsilon, step_size), clean.shape)]
+        return [tf.ensure_shape(ascend(current, slope(current), clean, epsilon, step_size), clean.shape)]
 
     first = tf.ensure_shape(starting_point(clean, epsilon, seed, start), clean.shape)
     (last,) = tf.while_loop(lambda _: True, step, [first], maximum_iterations=steps, parallel_iterations=1)

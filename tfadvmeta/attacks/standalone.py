@@ -10,7 +10,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from tfadvmeta.attacks.balls import BALLS, Ball
-from tfadvmeta.attacks.pgd import score_slope
+from tfadvmeta.attacks.pgd import outside_loop, score_slope
 from tfadvmeta.attacks.scores import log_odds
 from tfadvmeta.errors import UserError
 
@@ -61,8 +61,10 @@ def projected_gradient_descent(
         loss = (loss_fn or log_odds)(labels=labels, logits=model_fn(images))
         return -loss if targeted else loss
 
+    slope = outside_loop(lambda images: score_slope(score, images))
+
     def step(images: tf.Tensor) -> list[tf.Tensor]:
-        return [tf.ensure_shape(ball.ascend(images, score_slope(score, images), clean, eps_iter), clean.shape)]
+        return [tf.ensure_shape(ball.ascend(images, slope(images), clean, eps_iter), clean.shape)]
 
     first = ball.start(clean, tf.constant([seed, 0]), "uniform" if rand_init else "clean")
     (last,) = tf.while_loop(lambda _: True, step, [tf.ensure_shape(first, clean.shape)], maximum_iterations=nb_iter)

@@ -84,7 +84,8 @@ class EvaluateConfig(Settings):
         """The default takes minutes on a CPU. It never depends on the machine, so that results can be paired."""
         if self.episodes or self.protocol:
             return self.episodes or PAPER_TESTS[str(self.protocol)].episodes
-        count = 600 if self.attack == "none" else 10 if self.attack in _SLOW_ATTACKS else 100
+        slow = self.attack in _SLOW_ATTACKS or self.target != "queries"
+        count = 600 if self.attack == "none" else 10 if slow else 100
         return count // 5 if image_size > LARGE_IMAGE else count
 
     def query_count(self) -> int:

@@ -3,14 +3,13 @@
 Accuracies are fractions. Names of models, data sets and classes are the user's text: escape them for each output.
 """
 
-import json
 import types
 import typing
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
 from tfadvmeta.errors import UserError
-from tfadvmeta.files import read_text
+from tfadvmeta.files import read_json
 
 FORMAT_VERSION = 1
 
@@ -185,14 +184,7 @@ class Result(Summary):
 
 
 def read_result(path: Path) -> Result:
-    try:
-        content = json.loads(read_text(path))
-    except json.JSONDecodeError as error:
-        raise UserError(f"{path}: not JSON ({error.msg}, line {error.lineno})") from None
-    if not isinstance(content, dict) or "format_version" not in content:
-        raise UserError(f"{path}: not a result of tfadvmeta.evaluate")
-    if content["format_version"] != FORMAT_VERSION:
-        raise UserError(f"{path}: result format {content['format_version']}, but this tfadvmeta reads {FORMAT_VERSION}")
+    content = read_json(path, FORMAT_VERSION)
     _check_shape(content, Result, f"{path}: result")
     return typing.cast(Result, content)
 

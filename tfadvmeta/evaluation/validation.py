@@ -47,7 +47,7 @@ class Validator:
                     shown = np.linspace(0, len(rows) - 1, min(EXAMPLES, len(rows))).astype(int)
                     examples = (task.images[rows[shown]], attacked[shown])
                 right += task.correct.sum()
-                surviving += (task.correct[rows] & task.survives(rows, attacked, self._epsilon)).sum()
+                surviving += (task.correct[rows] & task.judge(rows, attacked, self._epsilon).correct).sum()
         clean = float(np.mean(accuracies))
         return Validation(clean, ci95(accuracies), clean * float(surviving / max(right, 1)), examples)
 

@@ -2,14 +2,14 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tfadvmeta.attacks import scores
 from tfadvmeta.attacks.balls import BALLS, Ball, contains
-from tfadvmeta.attacks.pgd import Start
+from tfadvmeta.attacks.pgd import Start, own_graph
 from tfadvmeta.attacks.search import Budget, Found, Probe, Reading, Search
 from tfadvmeta.classifier import Classifier
 from tfadvmeta.data.episodes import Episode
@@ -31,6 +31,20 @@ def read_logits(logits: tf.Tensor, labels: tf.Tensor, may_finish: bool) -> Readi
     return Reading(margin, margin, ((margin > rounding) | (margin == float("inf"))) & may_finish)
 
 
+class Verdict(NamedTuple):
+    correct: np.ndarray
+    margin: np.ndarray
+
+
+@tf.function(input_signature=[tf.TensorSpec([None, None]), _INTEGERS], autograph=False)
+def _verdict(logits: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    return scores.is_correct(logits, labels), read_logits(logits, labels, may_finish=False).margin
+
+
+def verdict(logits: np.ndarray, labels: np.ndarray) -> Verdict:
+    return Verdict(*(part.numpy() for part in _verdict(logits, labels)))
+
+
 class Victim:
     """`whole_batch` is for models whose answer varies by chance or with the other queries.
 
@@ -45,7 +59,7 @@ class Victim:
         height, width, channels = example.query_images.shape[1:]
         self.batch_size = NEVER if whole_batch else max(1, PIXELS_PER_BATCH // (height * width))
         self._images = tf.TensorSpec([None, height, width, channels], tf.float32)
-        self.adapt = tf.function(
+        self.adapt = own_graph(
             lambda images, labels: classifier.adapt(images, labels, self.ways)
         ).get_concrete_function(
             tf.TensorSpec(example.support_images.shape, tf.float32),
@@ -54,25 +68,27 @@ class Victim:
         self._state = tf.nest.map_structure(
             lambda part: None if part is None else tf.TensorSpec(part.shape, part.dtype), self.adapt.structured_outputs
         )
-        self.forward = tf.function(classifier.logits).get_concrete_function(self._state, self._images)
+        self.forward = own_graph(classifier.logits).get_concrete_function(self._state, self._images)
         self._backward: dict[Goal, Any] = {}
         self._searches: dict[tuple[Search, Goal], Any] = {}
 
     def backward(self, goal: Goal) -> Any:
-        """(state, images, labels, rivals) -> Reading"""
+        """(state, images, labels, rivals) -> Reading. Raises LookupError where a gradient is missing."""
 
         def climb(state: Any, images: tf.Tensor, labels: tf.Tensor, rivals: tf.Tensor) -> Reading:
             with tf.GradientTape(watch_accessed_variables=False) as tape:
                 tape.watch(images)
                 logits = self.classifier.logits(state, images)
                 score = goal(logits, labels, rivals)
-            slope = tape.gradient(score, images, unconnected_gradients=tf.UnconnectedGradients.ZERO)
+            slope = tape.gradient(score, images)
+            if slope is None:
+                raise LookupError("the logits have no gradient in the query images")
             reading = read_logits(logits, labels, not self.whole_batch)
             return reading._replace(score=score, slope=tf.ensure_shape(slope, images.shape))
 
         if goal not in self._backward:
             specs = (self._state, self._images, _INTEGERS, _INTEGERS)
-            self._backward[goal] = tf.function(climb).get_concrete_function(*specs)
+            self._backward[goal] = own_graph(climb).get_concrete_function(*specs)
         return self._backward[goal]
 
     def compiled(self, search: Search, goal: Goal) -> Any:
@@ -109,7 +125,7 @@ def make_budget(steps: int, step_size: float, seed: tf.Tensor, patience: int = N
 
 @dataclasses.dataclass
 class Task:
-    """One episode, adapted to. Attacks propose images for some `rows` of its queries, and `survives` judges them."""
+    """One episode, adapted to. Attacks propose images for some `rows` of its queries, and `judge` rules on them."""
 
     victim: Victim
     episode: Episode
@@ -119,7 +135,7 @@ class Task:
     def __post_init__(self) -> None:
         self.images, self.labels = self.episode.query_images, self.episode.query_labels
         self.clean_logits = self.logits(self.images)
-        self.correct = scores.is_correct(self.clean_logits, self.labels).numpy()
+        self.correct, self.clean_margin = verdict(self.clean_logits, self.labels)
 
     def ball(self, epsilon: float) -> Ball:
         return BALLS[self.victim.norm](epsilon)
@@ -136,11 +152,14 @@ class Task:
     def rows_to_attack(self, standing: np.ndarray) -> np.ndarray:
         return np.arange(len(standing)) if self.victim.whole_batch and standing.any() else np.flatnonzero(standing)
 
-    def survives(self, rows: np.ndarray, images: np.ndarray, epsilon: float) -> np.ndarray:
-        """The verdict on each proposed image, from a forward pass of the evaluator's own."""
-        if not contains(self.ball(epsilon), images, self.images[rows]).numpy().all():
+    def require_within(self, images: np.ndarray, clean: np.ndarray, epsilon: float) -> None:
+        if not contains(self.ball(epsilon), images, clean).numpy().all():
             raise RuntimeError(f"an attack returned an image outside the ball of radius {epsilon:g}")
-        return scores.is_correct(self.logits(images), self.labels[rows]).numpy()
+
+    def judge(self, rows: np.ndarray, images: np.ndarray, epsilon: float) -> Verdict:
+        """From a forward pass of the evaluator's own, whatever the attack believes."""
+        self.require_within(images, self.images[rows], epsilon)
+        return verdict(self.logits(images), self.labels[rows])
 
     def search(
         self,

@@ -1,0 +1,150 @@
+"""The data behind the report's pictures, from the first few episodes."""
+
+import base64
+import io
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+
+from tfadvmeta.attacks import scores
+from tfadvmeta.attacks.pgd import Score, own_graph, score_slope
+from tfadvmeta.evaluation import stages
+from tfadvmeta.evaluation.config import LARGE_IMAGE
+from tfadvmeta.evaluation.plan import Plan, worst
+from tfadvmeta.evaluation.result import Analysis, Cka, DatasetResult, EpsilonCurve, GalleryItem, LossSurface
+from tfadvmeta.evaluation.siege import Outcome, attack_queries
+from tfadvmeta.evaluation.statistics import f_beta, linear_cka
+from tfadvmeta.evaluation.summaries import mean_accuracy
+from tfadvmeta.evaluation.trial import Trial
+from tfadvmeta.evaluation.victim import Task
+
+CURVE_RADII = (0, 0.25, 0.5, 1, 1.5, 2)  # in units of the main epsilon
+BETAS = [round(0.1 * step, 1) for step in range(21)]
+SURFACE_OFFSETS = np.linspace(-1, 1, 13)
+SURFACES = 3
+GALLERY = 8
+CKA_STEPS = 10
+TEMPERATURE = 0.5
+
+
+def analyse(trial: Trial, result: DatasetResult) -> Analysis:
+    large = trial.sampler.image_set.images.shape[1] > LARGE_IMAGE
+    tasks = [trial.task(number) for number in range(min(result["episodes"], 1 if large else 4))]
+    epsilon, plan, names = trial.main_epsilon(), _curve_plan(trial), trial.sampler.image_set.class_names
+    outcome = attack_queries(tasks[0], epsilon, plan.stages)
+    class_names = [names[index] for index in tasks[0].episode.classes]
+    clean = result["clean"]["accuracy"]
+    return {
+        "epsilon": epsilon,
+        "accuracy_curve": accuracy_curve(tasks, epsilon, plan),
+        "f_beta_curves": [
+            {"epsilon": row["epsilon"], "betas": BETAS, "values": [f_beta(clean, row["accuracy"], b) for b in BETAS]}
+            for row in result["robust"]
+        ],
+        "loss_surfaces": loss_surfaces(tasks[0], outcome, epsilon, class_names),
+        "cka": feature_similarity(tasks[0], epsilon) if "no_gradients" not in trial.checks else None,
+        "gallery": gallery(tasks[0], outcome, class_names),
+    }
+
+
+def _curve_plan(trial: Trial) -> Plan:
+    """`worst` stands in for AutoAttack, which would take longer than the evaluation itself, and for `none`."""
+    if trial.plan.attack not in ("autoattack", "none"):
+        return trial.plan
+    if "no_gradients" in trial.checks:
+        return Plan("square", [stages.square_stage(trial.config.square_queries)], [])
+    return worst(trial.config, trial.failed())
+
+
+def accuracy_curve(tasks: list[Task], epsilon: float, plan: Plan) -> EpsilonCurve:
+    radii = [share * epsilon for share in CURVE_RADII]
+    accuracies = np.zeros((len(radii), len(tasks)))
+    for column, task in enumerate(tasks):
+        outcome = None
+        for row, radius in enumerate(radii):
+            outcome = attack_queries(task, radius, plan.stages, outcome)
+            accuracies[row, column] = outcome.standing.mean()
+            # No attack's own figure is needed here, so none meets a query that has already fallen.
+            outcome = outcome._replace(by_attack=dict.fromkeys(outcome.by_attack, outcome.standing))
+    return {
+        "attack": plan.attack,
+        "episodes": len(tasks),
+        "points": [{"epsilon": radius, **mean_accuracy(row)} for radius, row in zip(radii, accuracies, strict=True)],
+    }
+
+
+def loss_surfaces(task: Task, outcome: Outcome, epsilon: float, class_names: list[str]) -> list[LossSurface]:
+    ball, random = task.ball(epsilon), np.random.default_rng(task.seed)
+    surfaces: list[LossSurface] = []
+    for row in np.flatnonzero(task.correct)[:SURFACES]:
+        clean = task.images[row]
+        attack, across = (
+            tf.math.divide_no_nan(epsilon * direction, ball.distance(direction, 0.0)).numpy()
+            for direction in (outcome.images[row] - clean, random.choice(np.float32([-1, 1]), clean.shape))
+        )
+        grid = [clean + first * attack + second * across for first in SURFACE_OFFSETS for second in SURFACE_OFFSETS]
+        logits = task.logits(np.clip(grid, 0, 1).astype(np.float32))
+        loss = scores.cross_entropy(tf.constant(logits), np.full(len(grid), task.labels[row])).numpy().astype(float)
+        cells = np.where(np.isfinite(loss), loss.round(5).astype(object), np.array(None))
+        surfaces.append(
+            {
+                "class_name": class_names[task.labels[row]],
+                "offsets": SURFACE_OFFSETS.round(5).tolist(),
+                "loss": cells.reshape(len(SURFACE_OFFSETS), -1).tolist(),
+            }
+        )
+    return surfaces
+
+
+def feature_similarity(task: Task, epsilon: float) -> Cka | None:
+    """Both attacks take all their steps, so that the features move as far as the radius lets them."""
+    classifier, ball, count = task.victim.classifier, task.ball(epsilon), max(task.victim.batch_size, 25)
+    clean, labels = tf.constant(task.images[:count]), tf.constant(task.labels[:count])
+    features = classifier.embed(task.state, clean)
+    if features is None:
+        return None
+
+    def similarity(score: Score) -> float | None:
+        step = own_graph(lambda images: ball.ascend(images, score_slope(score, images), clean, epsilon / 4))
+        images = ball.start(clean, task.draw_seed(200), "uniform")
+        for _ in range(CKA_STEPS):
+            images = step(images)
+        return linear_cka(np.asarray(features), np.asarray(classifier.embed(task.state, images)))
+
+    def latent(images: tf.Tensor) -> tf.Tensor:
+        return scores.nt_xent(classifier.embed(task.state, images), features, features, TEMPERATURE)
+
+    def class_wise(images: tf.Tensor) -> tf.Tensor:
+        return scores.log_odds(classifier.logits(task.state, images), labels)
+
+    return {"images": len(clean), "latent": similarity(latent), "class_wise": similarity(class_wise)}
+
+
+def _png(image: Any) -> str:
+    file = io.BytesIO()
+    Image.fromarray(np.round(255 * image).astype(np.uint8)).save(file, "PNG")
+    return base64.b64encode(file.getvalue()).decode()
+
+
+def gallery(task: Task, outcome: Outcome, class_names: list[str]) -> list[GalleryItem]:
+    """Right answers: as many that fell as that survived, where there are enough of both."""
+    fallen, survivors = np.flatnonzero(task.correct & ~outcome.standing), np.flatnonzero(outcome.standing)
+    fallen = fallen[: max(GALLERY // 2, GALLERY - len(survivors))]
+    answers = task.logits(outcome.images).argmax(1)
+    items: list[GalleryItem] = []
+    for row in [*fallen, *survivors][:GALLERY]:
+        change = outcome.images[row] - task.images[row]
+        items.append(
+            {
+                "class_name": class_names[task.labels[row]],
+                "clean_prediction": class_names[task.clean_logits[row].argmax()],
+                "attacked_prediction": class_names[answers[row]],
+                "survived": bool(outcome.standing[row]),
+                "clean_png": _png(task.images[row]),
+                "perturbation_png": _png(0.5 + change / max(2 * np.abs(change).max(), 1e-12)),
+                "attacked_png": _png(outcome.images[row]),
+            }
+        )
+    return items

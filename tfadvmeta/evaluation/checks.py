@@ -1,0 +1,140 @@
+"""Checks that the attacks work on this model, on a small sample; and checks on the finished figures."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from scipy import stats
+
+from tfadvmeta.attacks.search import fixed_steps
+from tfadvmeta.data.episodes import EpisodeSampler
+from tfadvmeta.evaluation import stages
+from tfadvmeta.evaluation.config import LARGE_IMAGE, EvaluateConfig
+from tfadvmeta.evaluation.inspection import Check, first_queries
+from tfadvmeta.evaluation.journal import EpisodeRecord
+from tfadvmeta.evaluation.plan import Plan, paper_pgd, worst
+from tfadvmeta.evaluation.siege import Siege, attack_queries
+from tfadvmeta.evaluation.victim import Task, Victim
+
+ORDINARY_GAP = 0.05  # of the queries: sound models lose about this much more to a strong attack than to PGD
+ALARMING_GAP = 0.10
+BLACK_BOX_STEPS = 200
+BLACK_BOX_QUERIES = 12
+_MASKING = "Its gradients mislead ordinary attacks, so only the lowest figure says anything about this model."
+
+
+def sample_tasks(victim: Victim, sampler: EpisodeSampler) -> list[Task]:
+    """The first queries of the evaluation itself."""
+    wanted = 25 if sampler.image_set.images.shape[1] > LARGE_IMAGE else 60
+    per_episode = sampler.shape.ways * sampler.shape.queries
+    return [
+        victim.task(first_queries(sampler[number], wanted - taken), (sampler.seed, number))
+        for number, taken in enumerate(range(0, wanted, per_episode))
+    ]
+
+
+def is_alarming(gap: int, queries: int) -> bool:
+    """Whether a gap of so many queries is large, and too large to be an ordinary one in an unlucky sample."""
+    return bool(gap >= ALARMING_GAP * queries and stats.binom.sf(gap - 1, queries, ORDINARY_GAP) < 0.05)
+
+
+def masking_check(name: str, weak: int, strong: int, queries: int, epsilon: float) -> Check:
+    measured = (
+        f"at epsilon {epsilon:.4g}, {name} leaves {weak / queries:.1%} of {queries} queries right "
+        f"and the strongest attacks leave {strong / queries:.1%}"
+    )
+    return Check("gradient_masking", not is_alarming(weak - strong, queries), measured, _MASKING)
+
+
+def attack_checks(tasks: Sequence[Task], config: EvaluateConfig, epsilon: float, failed: set[str]) -> list[Check]:
+    """`failed` holds the codes of the checks on the model that did not pass."""
+    queries = sum(len(task.labels) for task in tasks)
+    outcomes = [attack_queries(task, epsilon, worst(config).stages) for task in tasks]
+    strong = sum(outcome.standing.sum() for outcome in outcomes)
+    after_pgd = sum(outcome.by_attack["pgd"].sum() for outcome in outcomes)
+
+    def count_after(run: Callable[[Siege], object], radius: float = epsilon) -> int:
+        sieges = [Siege(task, radius) for task in tasks]
+        for siege in sieges:
+            run(siege)
+        return sum(siege.standing.sum() for siege in sieges)
+
+    checks = [
+        _step_size_check(count_after, paper_pgd(config), epsilon, after_pgd, queries),
+        _large_epsilon_check(count_after, tasks),
+    ]
+    # A model that answers at random gives in to any search that asks often enough.
+    if config.norm == "linf" and "random_outputs" not in failed:
+        fallen = 0
+        for task, outcome in zip(tasks, outcomes, strict=True):
+            siege = Siege(task, epsilon, _nearest_survivors(task, outcome.standing, BLACK_BOX_QUERIES // len(tasks)))
+            before = siege.standing.sum()
+            stages.square_stage(BLACK_BOX_STEPS).run(siege)
+            fallen += before - siege.standing.sum()
+        measured = f"a short black-box search broke {fallen} of the queries that survived the gradient attacks"
+        meaning = "The gradients do not lead to the adversarial images, so figures from gradient attacks are too high."
+        checks.append(Check("black_box_stronger", not fallen, measured, meaning))
+        strong -= fallen
+    if config.attack == "fgsm":
+        return [masking_check("FGSM", count_after(stages.fgsm_stage().run), strong, queries, epsilon), *checks]
+    return [masking_check("PGD", after_pgd, strong, queries, epsilon), *checks]
+
+
+def _nearest_survivors(task: Task, standing: np.ndarray, count: int) -> np.ndarray:
+    nearest = np.argsort(np.where(standing, -task.clean_margin, np.inf))[: max(count, 1)]
+    return standing & np.isin(np.arange(len(standing)), nearest)
+
+
+def _step_size_check(
+    count_after: Callable[..., int], pgd: stages.Pgd, epsilon: float, usual: int, queries: int
+) -> Check:
+    options = pgd.at(epsilon)
+    finer = count_after(stages.pgd_stage(stages.Pgd(2 * options["steps"], options["step_size"] / 2, pgd.mdat)).run)
+    measured = f"PGD leaves {usual} of {queries} queries right, and {finer} with half the step and twice the steps"
+    meaning = "PGD has not converged, so its figure depends on its settings as much as on the model."
+    return Check("step_size_sensitive", not is_alarming(abs(usual - finer), queries), measured, meaning)
+
+
+def _large_epsilon_check(count_after: Callable[..., int], tasks: Sequence[Task]) -> Check:
+    # Any image is within this radius of any other. A random start would do the attack's work for it.
+    radius = 1.0 if tasks[0].victim.norm == "linf" else float(np.sqrt(tasks[0].images[0].size))
+    left = count_after(lambda siege: siege.attempt(fixed_steps, steps=50, step_size=radius / 25, start="clean"), radius)
+    right = sum(task.correct.sum() for task in tasks)
+    measured = f"with no limit on the change, PGD leaves {left} of {right} right answers"
+    meaning = "A working attack would leave none, so gradient attacks overstate this model's robustness."
+    return Check("large_epsilon_survivors", bool(left <= max(1, 0.1 * right)), measured, meaning)
+
+
+def outcome_checks(
+    records: Sequence[EpisodeRecord], config: EvaluateConfig, epsilons: Sequence[float], plan: Plan
+) -> list[Check]:
+    correct = np.array([record["correct"] for record in records])
+    chance, queries = 1 / config.ways, correct.size
+    favourite = np.mean([record["favourite_share"] for record in records])
+    at_chance = queries >= 50 and correct.mean() <= chance + 2 * np.sqrt(chance * (1 - chance) / queries)
+    one_answer = favourite >= 0.95 and correct.shape[1] >= 10
+    nan_queries = sum(record["nan_queries"] for record in records)
+    checks = [
+        Check(
+            "collapsed",
+            not (at_chance or one_answer),
+            f"clean accuracy is {correct.mean():.1%} where chance is {chance:.1%}, "
+            f"and an episode's commonest answer takes {favourite:.0%} of its queries",
+            "A model that ignores its input is trivially robust, so the robust accuracy means nothing.",
+        ),
+        Check(
+            "nan_outputs",
+            not nan_queries,
+            f"{nan_queries} of {queries} clean queries have NaN logits",
+            "They count as wrong.",
+        ),
+    ]
+    if plan.attack == "worst" and config.target == "queries":
+        left = np.sum([record["standing"] for record in records], (0, 2))
+        after_pgd = np.sum([[counts["pgd"] for counts in record["by_attack"]] for record in records], 0)
+        widest = int(np.argmax(after_pgd - left))
+        checks.append(masking_check("PGD", after_pgd[widest], left[widest], queries, epsilons[widest]))
+        unsettled = sum(not record["converged"] for record in records)
+        measured = f"the longest extra search was still breaking queries in {unsettled} of {len(records)} episodes"
+        meaning = "The true robust accuracy is lower than this one; try --attack=autoattack as well."
+        checks.append(Check("not_converged", unsettled <= 0.05 * len(records), measured, meaning))
+    return checks

@@ -1,0 +1,40 @@
+"""Finished episodes on disk, a line each, so that an interrupted evaluation goes on where it stopped."""
+
+import contextlib
+import json
+from typing import Any, TypedDict
+
+from tfadvmeta.data.cache import cache_folder, digest_of
+
+
+class EpisodeRecord(TypedDict):
+    number: int
+    classes: list[int]  # of each query, in the data set's numbering
+    correct: list[bool]  # [query]
+    standing: list[list[bool]]  # [epsilon][query]
+    by_attack: list[dict[str, int]]  # [epsilon][name]: how many queries are left
+    favourite_share: float  # of the commonest clean answer
+    nan_queries: int
+    converged: bool
+
+
+class Journal:
+    """`identity` holds all that an episode's record depends on, so another evaluation never meets this file."""
+
+    def __init__(self, identity: Any) -> None:
+        self._path = cache_folder() / "evaluations" / f"{digest_of(identity)}.jsonl"
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        self.records: dict[int, EpisodeRecord] = {}
+        for line in self._path.read_bytes().splitlines() if self._path.exists() else ():
+            # A killed process leaves half a line, whose episode is simply run again.
+            with contextlib.suppress(ValueError):
+                record = json.loads(line)
+                self.records[record["number"]] = record
+
+    def add(self, record: EpisodeRecord) -> None:
+        self.records[record["number"]] = record
+        with self._path.open("a", encoding="utf-8") as file:
+            file.write("\n" + json.dumps(record))
+
+    def discard(self) -> None:
+        self._path.unlink(missing_ok=True)

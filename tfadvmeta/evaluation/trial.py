@@ -1,0 +1,161 @@
+"""One model on one data set: the checks, then the episodes."""
+
+import dataclasses
+import time
+
+import numpy as np
+
+from tfadvmeta import __version__
+from tfadvmeta.classifier import Classifier, ModelInfo
+from tfadvmeta.data.episodes import EpisodeSampler
+from tfadvmeta.evaluation import summaries
+from tfadvmeta.evaluation.checks import attack_checks, outcome_checks, sample_tasks
+from tfadvmeta.evaluation.config import EvaluateConfig
+from tfadvmeta.evaluation.inspection import INSPECTED_QUERIES, Check, first_queries, gradient_checks, inspect
+from tfadvmeta.evaluation.journal import EpisodeRecord, Journal
+from tfadvmeta.evaluation.plan import make_plan
+from tfadvmeta.evaluation.poisoning import Poisoner
+from tfadvmeta.evaluation.result import AttackRecord, DatasetResult, Protocol
+from tfadvmeta.evaluation.siege import Outcome, attack_queries
+from tfadvmeta.evaluation.victim import Task
+
+BACKWARD_COST = 2.5  # of a forward and backward pass, in forward passes
+
+
+class Trial:
+    """Creating one is quick, and finds what is wrong with the input. `check_attacks` and `run_episode` do the work.
+
+    To time one episode of an attack, with the drawing of the episode, the clean pass and the verdicts:
+
+        trial = Trial(learner, ModelInfo(), sampler, EvaluateConfig(attack="pgd", epsilon=0.01))
+        trial.run_episode(0)  # traces; a few more warm the kernels for the batch sizes that occur
+        trial.run_episode(n)  # time this
+    """
+
+    def __init__(
+        self, classifier: Classifier, info: ModelInfo, sampler: EpisodeSampler, config: EvaluateConfig
+    ) -> None:
+        self.info, self.sampler, self.config = info, sampler, config
+        self.epsilons = config.epsilons(info.epsilon)
+        self.victim, found = inspect(classifier, info, sampler[0], config.norm)
+        self.checks = {check.code: check for check in found}
+        self._sample = self.victim.task(first_queries(sampler[0], INSPECTED_QUERIES), (config.seed,))
+        if self.epsilons or config.analysis or config.report:
+            self._note(gradient_checks(self._sample))
+        self.plan = make_plan(config, self.failed())
+        self._poisoner: Poisoner | None = None
+        self._prepare_poisoning()
+
+    def _note(self, checks: list[Check]) -> None:
+        self.checks.update({check.code: check for check in checks})
+
+    def _prepare_poisoning(self) -> None:
+        if self.config.target == "queries" or not self.epsilons:
+            return
+        self._poisoner = Poisoner(self._sample, self.config, self.plan)
+        if not self._poisoner.has_gradients:
+            measured = "the model gives no gradients in its support images"
+            meaning = "They met a weak black-box search alone, so the robust accuracy is an upper bound."
+            self._note([Check("no_support_gradients", False, measured, meaning)])
+
+    def failed(self) -> set[str]:
+        return {code for code, check in self.checks.items() if not check.passed}
+
+    def main_epsilon(self) -> float:
+        """The radius for checks and pictures: of those asked for, the nearest to the model's own."""
+        usual = self.config.usual_epsilon(self.info.epsilon)
+        return min(filter(None, self.epsilons), key=lambda epsilon: abs(epsilon - usual), default=usual)
+
+    def check_attacks(self) -> None:
+        """Tries the attacks on a sample, and strengthens the plan where they prove unreliable."""
+        if any(self.epsilons) and self.config.target != "support" and "no_gradients" not in self.checks:
+            tasks = sample_tasks(self.victim, self.sampler)
+            self._note(attack_checks(tasks, self.config, self.main_epsilon(), self.failed()))
+            self.plan = make_plan(self.config, self.failed())
+            self._prepare_poisoning()
+
+    def seconds_per_episode(self) -> float:
+        """A rough guess, for use before the first episode has ended."""
+        started = time.perf_counter()
+        self._sample.logits(self._sample.images)
+        forward = (time.perf_counter() - started) / len(self._sample.images)
+        shape = self.sampler.shape
+        right = max(self._sample.correct.mean(), 1 / shape.ways) * shape.ways * shape.queries
+        images = shape.ways * (shape.shots + shape.queries)
+        on_queries = right * sum(stage.passes for stage in self.plan.stages)
+        passes = {"queries": on_queries, "support": 70 * images, "both": 50 * images + 1.5 * on_queries}
+        return forward * (images + BACKWARD_COST * passes[self.config.target] * len(self.epsilons))
+
+    def task(self, number: int) -> Task:
+        return self.victim.task(self.sampler[number], (self.config.seed, number))
+
+    def run_episode(self, number: int) -> EpisodeRecord:
+        task = self.task(number)
+        outcomes: list[Outcome] = []
+        for epsilon in self.epsilons:
+            earlier = outcomes[-1] if outcomes else None
+            if self._poisoner:
+                outcomes.append(self._poisoner.attack(task, epsilon, earlier))
+            else:
+                outcomes.append(attack_queries(task, epsilon, self.plan.stages, earlier))
+        return {
+            "number": number,
+            "classes": task.episode.classes[task.labels].tolist(),
+            "correct": task.correct.tolist(),
+            "standing": [outcome.standing.tolist() for outcome in outcomes],
+            "by_attack": [{name: int(left.sum()) for name, left in outcome.by_attack.items()} for outcome in outcomes],
+            "favourite_share": float(np.bincount(task.clean_logits.argmax(1)).max() / len(task.labels)),
+            "nan_queries": int(np.isnan(task.clean_logits).any(1).sum()),
+            "converged": all(outcome.converged for outcome in outcomes),
+        }
+
+    def protocol(self) -> Protocol:
+        config, image_set = self.config, self.sampler.image_set
+        return {
+            "sampling": {
+                "data_fingerprint": image_set.fingerprint,
+                "split": image_set.split,
+                "image_size": image_set.images.shape[1],
+                "ways": config.ways,
+                "shots": config.shots,
+                "queries": self.sampler.shape.queries,
+                "seed": config.seed,
+            },
+            "threat": {
+                "attack": self.plan.attack,
+                "norm": config.norm,
+                "target": config.target,
+                "attack_steps": config.attack_steps,
+                "step_size": config.step_size,
+                "square_queries": config.square_queries,
+                "paper": config.protocol,
+            },
+        }
+
+    def attacks(self) -> list[AttackRecord]:
+        if self._poisoner:
+            return self._poisoner.records()
+        return [{"name": s.name, "description": s.description, "alone": s.alone} for s in self.plan.stages]
+
+    def open_journal(self) -> Journal:
+        # Its answers identify a model that has no fingerprint, and tell apart two that share their weights.
+        model = [dataclasses.asdict(self.info), self._sample.clean_logits.tolist()]
+        return Journal([__version__, model, self.protocol(), self.epsilons, self.attacks()])
+
+    def result(self, records: list[EpisodeRecord]) -> DatasetResult:
+        checks = dict(self.checks)
+        for check in outcome_checks(records, self.config, self.epsilons, self.plan):
+            checks[check.code] = check  # every episode outweighs the sample
+        episodes, image_set = summaries.per_episode(records), self.sampler.image_set
+        return {
+            "name": image_set.name,
+            "note": image_set.note,
+            **summaries.summarise(episodes, self.epsilons),
+            "warnings": [{"code": c.code, "message": c.message()} for c in checks.values() if not c.passed],
+            "protocol": self.protocol(),
+            "attacks": self.attacks(),
+            "skipped_attacks": self.plan.skipped,
+            "checks": [{"code": c.code, "passed": c.passed, "measured": c.measured} for c in checks.values()],
+            "per_episode": episodes,
+            "per_class": summaries.per_class(records, image_set.class_names),
+        }
