@@ -15,9 +15,13 @@ import keras
 
 from tfadvmeta.classifier import Classifier, ModelInfo
 from tfadvmeta.errors import UserError
+from tfadvmeta.evaluation.config import EvaluateConfig
+from tfadvmeta.evaluation.job import run_evaluation
+from tfadvmeta.evaluation.result import Result
 from tfadvmeta.flagfiles import preset_settings
 from tfadvmeta.serving.config import ExportConfig
 from tfadvmeta.serving.export import export_model
+from tfadvmeta.store.foreign import Classify, Gradient, as_classifier
 from tfadvmeta.store.models import load_run
 from tfadvmeta.training.config import TrainConfig
 from tfadvmeta.training.job import run_training
@@ -28,6 +32,23 @@ def train(preset: str | None = None, *, config: TrainConfig | None = None, **set
     """Trains or resumes a run. `backbone` may be any Keras model from images in [0, 1] to features."""
     network = settings.pop("backbone") if isinstance(settings.get("backbone"), keras.Model) else None
     return run_training(TrainConfig.of(config, (preset_settings(preset) if preset else {}) | settings), network)
+
+
+def evaluate(
+    model: str | Path | Classifier | Classify | None = None,
+    *,
+    gradient: Gradient | None = None,
+    info: ModelInfo | None = None,
+    config: EvaluateConfig | None = None,
+    **settings: Any,
+) -> Result:
+    """`model` is what `--model` takes, a `Classifier`, or `classify(support_images, support_labels, query_images)`.
+
+    `store.foreign.from_callable` describes `gradient`. `info` names a model that is not given by its path.
+    """
+    if model is None or isinstance(model, str | Path):
+        return run_evaluation(EvaluateConfig.of(config, settings | ({"model": model} if model else {})))
+    return run_evaluation(EvaluateConfig.of(config, settings), as_classifier(model, gradient), info)
 
 
 def export(model: str | Path, output: str | Path) -> None:
