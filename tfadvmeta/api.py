@@ -19,6 +19,8 @@ from tfadvmeta.evaluation.config import EvaluateConfig
 from tfadvmeta.evaluation.job import run_evaluation
 from tfadvmeta.evaluation.result import Result
 from tfadvmeta.flagfiles import preset_settings
+from tfadvmeta.reports.config import CompareConfig
+from tfadvmeta.reports.job import run_comparison, write_report
 from tfadvmeta.serving.config import ExportConfig
 from tfadvmeta.serving.export import export_model
 from tfadvmeta.store.foreign import Classify, Gradient, as_classifier
@@ -47,8 +49,19 @@ def evaluate(
     `store.foreign.from_callable` describes `gradient`. `info` names a model that is not given by its path.
     """
     if model is None or isinstance(model, str | Path):
-        return run_evaluation(EvaluateConfig.of(config, settings | ({"model": model} if model else {})))
-    return run_evaluation(EvaluateConfig.of(config, settings), as_classifier(model, gradient), info)
+        config = EvaluateConfig.of(config, settings | ({"model": model} if model else {}))
+        result = run_evaluation(config)
+    else:
+        config = EvaluateConfig.of(config, settings)
+        result = run_evaluation(config, as_classifier(model, gradient), info)
+    if config.report:
+        write_report(result, config.report)
+    return result
+
+
+def compare(*results: str | Path, **settings: Any) -> str:
+    """Sets result files side by side, paired with the first where they can be. Returns the tables as text."""
+    return run_comparison(CompareConfig.of(None, {"results": results} | settings))
 
 
 def export(model: str | Path, output: str | Path) -> None:

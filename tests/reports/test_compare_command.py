@@ -1,0 +1,87 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from reports.built_results import dataset, result, saved
+
+from tfadvmeta import compare
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    saved(tmp_path / "a.json", result("a"))
+    saved(tmp_path / "b,c.json", result("b"))
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("flags", "file", "start"),
+    [
+        (["--output=new/t.md"], "new/t.md", "### birds"),
+        (["--output=t.csv"], "t.csv", '"source"'),
+        (["--output=t.tex"], "t.tex", "% Needs"),
+        (["--output=t.txt", "--format=markdown"], "t.txt", "### birds"),
+    ],
+)
+def test_the_format_follows_the_flag_or_the_ending(folder, flags, file, start):
+    assert compare.main(["a.json", "b,c.json", *flags]) == 0
+    assert (folder / file).read_text(encoding="utf-8").startswith(start)
+
+
+def test_a_saved_result_makes_a_page_without_tensorflow(folder):
+    script = "import sys; from tfadvmeta import compare; sys.exit(compare.main() or 'tensorflow' in sys.modules)"
+    arguments = [folder / "a.json", f"--report={folder}/a.html"]
+    run = subprocess.run([sys.executable, "-c", script, *arguments], cwd=Path(compare.__file__).parents[1])
+    assert run.returncode == 0
+    assert "Most right answers survive" in (folder / "a.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ([], "at least one result"),
+        (["absent.json"], "absent.json: No such file"),
+        (["broken.json"], "broken.json: not valid JSON"),
+        (["empty.json"], "empty.json: result.datasets is empty"),
+        (["short.json"], "short.json: result.datasets[0].per_episode"),
+        (["a.json", "--format=xml"], "--format=xml"),
+        (["a.json", "--output=./a.json"], "one of the results"),
+        (["a.json", "--report=link.html"], "one of the results"),
+        (["--output", "a.json", "b,c.json"], "could overwrite a result"),
+        (["a.json", "--output=x", "--report=x"], "give each its own file"),
+        (["a.json", "--output=."], "is a folder"),
+        (["a.json", "--output=a.json/t.md"], "--output=a.json/t.md: cannot be written"),
+        (["a.json", "b,c.json", "--report=page.html"], "one result"),
+    ],
+)
+def test_bad_input_is_one_line_and_changes_nothing(folder, capsys, arguments, said):
+    (folder / "broken.json").write_text("{")
+    (folder / "link.html").symlink_to("a.json")
+    saved(folder / "empty.json", result() | {"datasets": []})
+    saved(folder / "short.json", result("a", dataset() | {"episodes": 9}))
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    assert compare.main(arguments) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert said in line
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_evaluate_writes_the_page_and_a_result_that_compare_reads(folder):
+    from tfadvmeta import api
+
+    def classify(support_images, support_labels, query_images):
+        return np.zeros((len(query_images), 2), np.float32)
+
+    for name in ("<b>&_%", "=1+1"):
+        (folder / "data" / name).mkdir(parents=True)
+        for shade in range(2):
+            Image.new("RGB", (4, 4), (shade, len(name), 0)).save(folder / "data" / name / f"{shade}.png")
+    episodes = {"dataset": "data", "image_size": 4, "episodes": 2, "ways": 2, "shots": 1, "queries": 1}
+    api.evaluate(classify, **episodes, attack="square", square_queries=1, output="r.json", report="r.html")
+    assert "<bdi>&lt;b&gt;&amp;_%</bdi>" in (folder / "r.html").read_text(encoding="utf-8")
+    assert "| 50.00 ± 0.00 |" in api.compare(folder / "r.json", format="markdown", report="again.html")
+    assert (folder / "again.html").read_bytes() == (folder / "r.html").read_bytes()

@@ -1,0 +1,112 @@
+import pytest
+from reports.built_results import CLEAN, EPSILON, ROBUST, compared, dataset, fingerprint, result
+from scipy import stats
+
+from tfadvmeta.evaluation.statistics import ci95
+from tfadvmeta.reports.layout import lay_out
+
+BETTER = (0.6, 0.6, 0.4, 0.8)  # than ROBUST by 0.1, 0.2, 0.1, 0.2
+STANDARD_ERRORS = ci95(ROBUST) / stats.sem(ROBUST)  # in a 95% interval over four episodes
+
+
+def test_a_difference_has_the_interval_of_a_paired_test():
+    first, other = compared(result("a"), result("b", robust={EPSILON: BETTER}))
+    standard_error = 0.15 / stats.ttest_rel(BETTER, ROBUST).statistic
+    assert first.robust_difference is None
+    assert other.robust_difference == pytest.approx({"accuracy": 0.15, "ci95": STANDARD_ERRORS * standard_error})
+    assert other.clean_difference == {"accuracy": 0, "ci95": 0}
+    assert other.notes == ()
+
+
+def test_every_result_is_set_against_the_first():
+    rows = compared(result("a", robust={EPSILON: BETTER}), result("b"), result("c"))
+    assert [row.robust_difference["accuracy"] for row in rows[1:]] == pytest.approx([-0.15, -0.15])
+
+
+def test_a_shorter_result_is_paired_as_far_as_it_goes():
+    other = compared(result("a"), result("b", clean=CLEAN[:1], robust={EPSILON: BETTER[:1]}))[1]
+    assert other.robust_difference == {"accuracy": pytest.approx(0.1), "ci95": None}
+    assert "first 1 episode," in other.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ({"seed": 1}, "--seed is 1 here and 0 there"),
+        ({"ways": 3}, "--ways is 3"),
+        ({"shots": 1}, "--shots is 1"),
+        ({"queries": 9}, "--queries is 9"),
+        ({"split": "val", "data_fingerprint": "other"}, "result: --split is val"),
+        ({"image_size": 84, "data_fingerprint": "other"}, "result: --image_size is 84"),
+        ({"data_fingerprint": "other"}, "images or classes differ"),
+        ({"name": "cars"}, "lacks --dataset=cars"),
+    ],
+)
+def test_other_episodes_are_not_paired(change, said):
+    rows = compared(result("a"), result("b", dataset(**change)))
+    assert (rows[1].clean_difference, rows[1].robust_difference) == (None, None)
+    assert said in rows[1].notes[0]
+    assert lay_out(rows).tables[-1].rows[-1][-2:] == ["not paired", "not paired"]
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ({"attack": "pgd"}, "--attack is pgd here and worst there"),
+        ({"norm": "l2"}, "--norm is l2"),
+        ({"target": "support"}, "--target is support"),
+        ({"attack_steps": 7}, "--attack_steps is 7 here and unset there"),
+        ({"paper": "mdat"}, "--protocol is mdat"),
+        ({"robust": {4 / 255: BETTER}}, "lacks --epsilon=4/255"),
+    ],
+)
+def test_another_threat_pairs_only_clean_accuracy(change, said):
+    other = compared(result("a"), result("b", **change))[1]
+    assert other.clean_difference["accuracy"] == 0
+    assert other.robust_difference is None
+    assert said in other.notes[0]
+
+
+def test_epsilons_are_matched_by_value_and_data_by_content():
+    first = result("a", robust={4 / 255: CLEAN, EPSILON: ROBUST})
+    moved = dataset("moved", robust={0.03137254902: BETTER}, data_fingerprint=fingerprint("birds"))
+    assert compared(first, result("b", moved))[-1].robust_difference["accuracy"] == pytest.approx(0.15)
+
+
+def test_equal_names_are_told_apart():
+    assert [row.model for row in compared(result("run"), result("run"))] == ["run (0.json)", "run (1.json)"]
+    twins = result("a", dataset("test", data_fingerprint="x"), dataset("test", data_fingerprint="y"))
+    assert [row.dataset for row in compared(twins)] == ["test #1", "test #2", None]
+
+
+def test_the_cross_domain_table_averages_only_complete_rows():
+    flat = {"clean": (0.5,) * 4, "robust": {EPSILON: (0.1,) * 4}}
+    rows = compared(
+        result("a", dataset(), dataset("cars", **flat)),
+        result("b", dataset("cars", **flat), dataset(robust={EPSILON: BETTER})),
+        result("c"),
+    )
+    table = lay_out(rows).tables[-1]
+    assert table.header == ["model", "attack", "birds", "cars", "average"]
+    assert table.rows == [
+        ["a", "worst", "75.00 / 45.00", "50.00 / 10.00", "62.50 / 27.50"],
+        ["b", "worst", "75.00 / 60.00", "50.00 / 10.00", "62.50 / 35.00"],
+        ["c", "worst", "75.00 / 45.00", "", ""],
+    ]
+    width = STANDARD_ERRORS * stats.sem([0.1, 0.2, 0.1, 0.2]) / 2
+    assert rows[-1].robust_difference == pytest.approx({"accuracy": 0.075, "ci95": width})
+
+
+def test_caveats_travel_with_their_figures():
+    doubtful = result("b", warnings=["gradient_masking"], note="5 of 50 classes", attack="fgsm")
+    tables, notes = lay_out(compared(doubtful))
+    assert tables[0].rows[0][0] == "b (1, 2, 3)"
+    assert notes[1].startswith("(1) WARNING (gradient_masking)")
+    assert "5 of 50 classes" in notes[2]
+    assert "Only fgsm was run" in notes[3]
+
+
+def test_a_result_without_an_attack_has_no_robust_columns():
+    tables, _ = lay_out(compared(*(result(name, robust={}, attack="none") for name in "ab")))
+    assert tables[0].header == ["model", "attack", "episodes", "clean", "clean diff"]
+    assert tables[0].rows[1][-1] == "0.00 ± 0.00"

@@ -1,0 +1,71 @@
+import re
+
+import pytest
+from reports.built_results import ROBUST, compared, dataset, result
+
+from tfadvmeta.data.benchmarks import BENCHMARKS
+from tfadvmeta.reports.layout import lay_out
+from tfadvmeta.reports.papers import PUBLISHED
+
+
+def printed(shared, paper, table):
+    """The rows of figures under a table's caption."""
+    text = (shared / "papers" / paper).read_text(encoding="utf-8")
+    body = re.split(r"\nTable \d+[.:]", re.split(rf"\nTable {table}[.:]", text)[1])[0]
+    rows = []
+    for line in body.splitlines():
+        cells = [cell.split() for cell in line.split("\t") if re.fullmatch(r"(\d+\.\d\d ?)+", cell)]
+        # The text of one table holds five rows in one line, column by column.
+        rows += [list(map(float, row)) for row in zip(*cells, strict=True) if len(row) > 1]
+    return rows
+
+
+def ours(table, paper):
+    methods = {}
+    for figure in PUBLISHED:
+        if figure.source.startswith(f"Table {table} ") and f"({paper}):" in figure.source:
+            methods.setdefault(figure.method, []).append(figure)
+    return list(methods.values())
+
+
+@pytest.mark.parametrize("table", [2, 3, 4, 5])
+def test_mdat_tables_match_the_paper(shared, table):
+    rows = [[figures[0].clean, *(figure.robust for figure in figures)] for figures in ours(table, "MDAT")]
+    assert rows == [[row[0], *row[1::2]] for row in printed(shared, "mdat.txt", table)]
+
+
+@pytest.mark.parametrize(("table", "lines", "average"), [(7, [0, 2], 10), (8, [7], 10), (11, [0, 1], 6)])
+def test_mavrl_tables_match_the_paper(shared, table, lines, average):
+    rows = [[value for figure in row for value in (figure.clean, figure.robust)] for row in ours(table, "MAVRL")]
+    paper = printed(shared, "mavrl_supplement.txt", table)
+    assert rows == [paper[line][:average] + paper[line][average + 2 :] for line in lines]
+
+
+def test_every_figure_belongs_to_a_benchmark():
+    assert {figure.dataset for figure in PUBLISHED} <= set(BENCHMARKS)
+
+
+def test_a_papers_row_is_marked_and_never_paired():
+    results = [result(name, dataset("fc100", robust={0.007: ROBUST})) for name in "ab"]
+    (table,), notes = lay_out(compared(*results, papers=True))
+    assert ["paper: MDAT (1)", "FGSM", "", "55.12", "30.92", "47.66", "", ""] in table.rows
+    assert all(words in notes[1] for words in ("not measured here", "Table 4", "DN4", "FGSM", "32 px"))
+
+
+def test_a_papers_figure_keeps_its_own_epsilon():
+    tables, _ = lay_out(compared(result("a", dataset("fc100")), papers=True))
+    assert [(table.title, len(table.rows)) for table in tables] == [
+        ("fc100, epsilon 0.01", 10),
+        ("fc100, epsilon 8/255", 1),
+    ]
+
+
+def test_a_papers_average_is_over_the_data_sets_shown():
+    names = ("mini_imagenet", "tiered_imagenet", "cub", "flower", "cars")
+    tables, _ = lay_out(compared(result("a", *map(dataset, names)), papers=True))
+    (mavrl,) = (row for row in tables[-1].rows if row[0].startswith("paper: MAVRL"))
+    assert mavrl[-1] == "50.12 / 28.20"  # the paper prints 50.32, which its own five figures do not give
+
+
+def test_data_without_published_figures_is_said_to_have_none():
+    assert "no figures for birds" in compared(result(), papers=True)[0].notes[0]

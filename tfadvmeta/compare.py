@@ -1,0 +1,28 @@
+"""Sets results of `evaluate` side by side, with paired differences from the first where they met the same episodes.
+
+python -m tfadvmeta.compare baseline.json other.json... [--papers] [--output=tables.md]
+python -m tfadvmeta.compare result.json --report=report.html
+"""
+
+import sys
+from collections.abc import Sequence
+
+from tfadvmeta.cli import command
+from tfadvmeta.reports.config import CompareConfig
+from tfadvmeta.reports.job import run_comparison
+
+
+def _compare(config: CompareConfig) -> None:
+    tables = run_comparison(config)
+    if not config.output:
+        print(tables, end="")
+    for written in filter(None, [config.output, config.report]):
+        print(f"Wrote {written}", file=sys.stderr)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    return command.run(CompareConfig, _compare, __doc__, arguments, positional="results")
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,29 @@
+"""A result as one HTML page that needs no network and no scripts."""
+
+from typing import Any
+
+import jinja2
+
+from tfadvmeta.evaluation.result import Result
+from tfadvmeta.evaluation.table import format_accuracy, format_epsilon, printable
+from tfadvmeta.reports import pictures, wording
+from tfadvmeta.reports.verdict import judge, main_index
+
+
+def _visible(value: Any) -> Any:
+    # A macro's output is already markup, a subclass of str, and has to stay so.
+    return printable(value) if type(value) is str else value
+
+
+def render_page(result: Result) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("tfadvmeta.reports"),
+        autoescape=True,
+        finalize=_visible,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(accuracy=format_accuracy, epsilon=format_epsilon, percent=wording.percent)
+    environment.globals.update(pictures=pictures, wording=wording)
+    return environment.get_template("page.html").render(result=result, verdict=judge(result), main=main_index(result))

@@ -1,0 +1,90 @@
+"""The page's charts, as data URIs.
+
+No user's text is drawn: matplotlib would read $x$ as mathematics and lacks most scripts. Names go in the captions.
+"""
+
+import base64
+import io
+from collections.abc import Callable, Sequence
+
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from tfadvmeta.evaluation.result import Cka, EpsilonCurve, FBetaCurve, LossSurface
+from tfadvmeta.evaluation.table import format_epsilon
+
+BLUE, GREY = "#1f5fa8", "#5b6572"
+_STYLE = {
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.edgecolor": GREY,
+    "font.size": 10,
+    "legend.frameon": False,
+    "svg.hashsalt": "tfadvmeta",  # the same result gives the same page
+}
+
+
+def _chart(draw: Callable[[Axes], None], size: tuple[float, float] = (4.4, 3.0)) -> str:
+    file = io.BytesIO()
+    with matplotlib.style.context(["default", _STYLE]):
+        figure = Figure(size, layout="constrained")
+        draw(figure.subplots())
+        figure.savefig(file, format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
+
+
+def accuracy_curve(curve: EpsilonCurve, ways: int) -> str:
+    epsilons = [point["epsilon"] for point in curve["points"]]
+    accuracies = 100 * np.array([point["accuracy"] for point in curve["points"]])
+    widths = 100 * np.array([point["ci95"] or 0 for point in curve["points"]])
+
+    def draw(axes: Axes) -> None:
+        axes.fill_between(epsilons, accuracies - widths, accuracies + widths, color=BLUE, alpha=0.15, linewidth=0)
+        axes.plot(epsilons, accuracies, "o-", color=BLUE, clip_on=False)
+        axes.axhline(100 / ways, color=GREY, linestyle=":", label="a guess")
+        ticks = np.linspace(0, max(epsilons, default=0), 5).tolist()
+        axes.set_xticks(ticks, [format_epsilon(tick) for tick in ticks])
+        axes.set(xlabel="ε", ylabel="accuracy, %", ylim=(0, 100))
+        axes.legend()
+
+    return _chart(draw)
+
+
+def f_beta_curves(curves: Sequence[FBetaCurve]) -> str:
+    def draw(axes: Axes) -> None:
+        for curve in curves:
+            label = f"ε = {format_epsilon(curve['epsilon'])}"
+            axes.plot(curve["betas"], 100 * np.array(curve["values"]), label=label, clip_on=False)
+        axes.axvline(0.5, color=GREY, linestyle=":")
+        axes.set(xlabel="β", ylabel="F-beta, %", ylim=(0, 100))
+        axes.legend()
+
+    return _chart(draw)
+
+
+def loss_surface(surface: LossSurface) -> str:
+    loss, offsets = np.array(surface["loss"], dtype=float), surface["offsets"]
+
+    def draw(axes: Axes) -> None:
+        mesh = axes.pcolormesh(offsets, offsets, loss.T, shading="nearest", rasterized=True)
+        axes.figure.colorbar(mesh, ax=axes, label="cross-entropy", format="%.3g")
+        axes.plot(0, 0, "o", color="white", markeredgecolor="black")
+        ticks, labels = [-1, 0, 1], ["−ε", "0", "ε"]
+        axes.set_xticks(ticks, labels)
+        axes.set_yticks(ticks, labels)
+        axes.set(xlabel="towards the attack", ylabel="a random direction")
+
+    return _chart(draw, (3.6, 2.8))
+
+
+def cka_bars(cka: Cka) -> str:
+    values = {"class-wise attack": cka["class_wise"], "latent attack": cka["latent"]}
+
+    def draw(axes: Axes) -> None:
+        bars = axes.barh(list(values), [value or 0 for value in values.values()], color=BLUE, height=0.55)
+        axes.bar_label(bars, ["undefined" if value is None else f"{value:.3f}" for value in values.values()], padding=4)
+        axes.set(xlabel="CKA of clean and attacked features", xlim=(0, 1))
+
+    return _chart(draw, (4.4, 1.5))

@@ -1,0 +1,129 @@
+"""What a result says, in plain words."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from tfadvmeta.evaluation.result import Accuracy, Result, Robust, Threat
+from tfadvmeta.evaluation.table import format_epsilon
+from tfadvmeta.reports.pairing import epsilon_indices, epsilon_key
+from tfadvmeta.reports.wording import NORMS, TARGETS, count, percent, weak_attack_caveat
+
+BROKEN_SHARE = 0.1  # of the right answers, at most, survive in a model that is called not robust
+FEW_EPISODES = 30
+
+Tone = Literal["good", "doubtful", "bad"]
+
+
+class Verdict(NamedTuple):
+    tone: Tone
+    headline: str
+    findings: list[str]  # the figures, as sentences
+    limits: list[str]  # what they do not show
+
+
+def main_index(result: Result) -> int | None:
+    """Of the epsilon that is judged: the model's own if it was tested, else the largest. None without an attack."""
+    indices = {epsilon: index for epsilon, index in epsilon_indices(result).items() if epsilon > 0}
+    if not indices:
+        return None
+    trained = result["model"]["epsilon"] if _threat(result)["norm"] == "linf" else None
+    return indices.get(epsilon_key(trained or 0), indices[max(indices)])
+
+
+def judge(result: Result) -> Verdict:
+    return Verdict(*_headline(result), list(_findings(result)), list(_limits(result)))
+
+
+def _threat(result: Result) -> Threat:
+    return result["datasets"][0]["protocol"]["threat"]
+
+
+def _chance(result: Result) -> float:
+    return 1 / result["datasets"][0]["protocol"]["sampling"]["ways"]
+
+
+def _headline(result: Result) -> tuple[Tone, str]:
+    """The order matters: a break is proof whatever else went wrong, while survival needs everything to be right."""
+    datasets = result["datasets"]
+    collapsed = [part["name"] for part in datasets if any(found["code"] == "collapsed" for found in part["warnings"])]
+    if collapsed:
+        where = f" on {', '.join(collapsed)}" if len(datasets) > 1 else ""
+        return "bad", f"The model has collapsed{where}: it hardly tells clean images apart, so robustness means nothing"
+    warnings = count(len(result["warnings"]), "warning") if result["warnings"] else None
+    index = main_index(result)
+    if index is None:
+        return "doubtful", "Robustness was not tested" + (f", and the checks gave {warnings}" if warnings else "")
+
+    robust, clean = result["robust"][index], result["clean"]["accuracy"]
+    at = f"at ε = {format_epsilon(robust['epsilon'])}" + " on average" * (len(datasets) > 1)
+    if robust["accuracy"] <= BROKEN_SHARE * clean:
+        share = "nearly every" if robust["accuracy"] else "every"
+        return "bad", f"Not robust {at}: the attack overturns {share} right answer"
+    if warnings:
+        return "doubtful", f"Do not take these figures at face value: the checks gave {warnings}"
+    if robust["accuracy"] <= _chance(result):
+        return "bad", f"Little robustness {at}: under attack, the model is right no more often than a guess"
+    if weak_attack_caveat(_threat(result)):
+        return "doubtful", f"Robustness is not established: only {_threat(result)['attack']} was run"
+    kept = robust["accuracy"] / clean
+    if kept < 0.5:
+        return "doubtful", f"Partly robust {at}: {kept:.0%} of the right answers survive strong attacks"
+    for dataset in datasets:
+        if dataset["robust"][index]["accuracy"] <= _chance(result):
+            return "doubtful", f"Most right answers survive {at}, but on {dataset['name']} a guess does as well"
+    return "good", f"Most right answers survive strong attacks {at}"
+
+
+def _with_interval(figure: Accuracy) -> str:
+    interval = "no interval" if figure["ci95"] is None else f"± {percent(figure['ci95'])}"
+    return f"{percent(figure['accuracy'])}% ({interval})"
+
+
+def _under(robust: Robust) -> str:
+    return f"{_with_interval(robust)} at ε = {format_epsilon(robust['epsilon'])}"
+
+
+def _findings(result: Result) -> Iterator[str]:
+    datasets, threat = result["datasets"], _threat(result)
+    where = f"On {datasets[0]['name']}" if len(datasets) == 1 else f"On average over {len(datasets)} data sets"
+    clean = (
+        f"{where}, the model gets {_with_interval(result['clean'])} of clean queries right, "
+        f"where a guess gets {_chance(result):.0%}."
+    )
+    if not result["robust"]:
+        yield clean
+        return
+    yield (
+        f"{clean} Under the attack “{threat['attack']}” ({NORMS[threat['norm']]}, on {TARGETS[threat['target']]}) "
+        f"it gets {', '.join(map(_under, result['robust']))}."
+    )
+    if len(datasets) > 1 and (index := main_index(result)) is not None:
+        weakest = min(datasets, key=lambda dataset: dataset["robust"][index]["accuracy"])
+        yield (
+            f"It does worst on {weakest['name']}: {_under(weakest['robust'][index])} under the same attack, "
+            f"and {_with_interval(weakest['clean'])} clean."
+        )
+
+
+def _limits(result: Result) -> Iterator[str]:
+    datasets, threat = result["datasets"], _threat(result)
+    for dataset in datasets:
+        if dataset["note"]:
+            yield (
+                f"The data is not the whole standard {dataset['name']} ({dataset['note']}), "
+                "so these figures do not compare with published ones."
+            )
+    if (split := datasets[0]["protocol"]["sampling"]["split"]) != "test":
+        yield f"These are the {split} classes, not the test classes."
+    if result["episodes"] < FEW_EPISODES:
+        yield f"With only {count(result['episodes'], 'episode')}, the figures and their intervals are rough."
+    if main_index(result) is None:
+        yield "No image was changed, so these figures say nothing about attacks."
+        return
+    if caveat := weak_attack_caveat(threat):
+        yield caveat
+    if skipped := dict.fromkeys(attack["name"] for dataset in datasets for attack in dataset["skipped_attacks"]):
+        yield f"Some attacks could not run: {', '.join(skipped)}."
+    if not any(check["code"] == "large_epsilon_survivors" for dataset in datasets for check in dataset["checks"]):
+        yield "The checks that gradient attacks work on this model did not run."
+    yield "A robust accuracy is an upper bound: a better attack may lower it, and it says nothing of other threats."
