@@ -24,12 +24,12 @@ def preset_settings(name: str) -> dict[str, str]:
 
 
 def expand(arguments: Sequence[str], folder: Path = Path(), parents: tuple[Path, ...] = ()) -> Iterator[str]:
-    """Replaces each `--flagfile` and `--preset` by the flags in it, in place, so that later flags win."""
-    remaining = iter(arguments)
+    """The flags in each `--flagfile` and `--preset`, then the other arguments, which therefore win."""
+    remaining, direct = iter(arguments), []
     for argument in remaining:
         name, equals, value = argument.partition("=")
         if name not in ("--flagfile", "--preset"):
-            yield argument
+            direct.append(argument)
             continue
         value = value if equals else next(remaining, "")
         if name == "--preset" and value not in preset_names():
@@ -38,6 +38,7 @@ def expand(arguments: Sequence[str], folder: Path = Path(), parents: tuple[Path,
         if path.resolve() in parents:
             raise UserError(f"{path}: the flagfile includes itself")
         yield from expand(list(_read(path)), path.parent, (*parents, path.resolve()))
+    yield from direct
 
 
 def _read(path: Path) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """python -m tfadvmeta.train --preset=NAME --data_dir=DIR --run_dir=RUN [flags]
 
-Trains a robust few-shot model. --flagfile=FILE reads flags from a file, and later flags win.
+Trains a robust few-shot model. --flagfile=FILE reads flags from a file, and typed flags win.
 """
 
 import sys

@@ -37,9 +37,11 @@ def describe_network(model: keras.Model) -> tuple[str, int | None]:
 def with_measurable_batch_norm(model: keras.Model, image_size: int) -> keras.Model:
     """The same function, with each trainable Keras batch norm replaced by ours. `model` is left as it is."""
     try:
-        output = model(keras.ops.zeros((1, image_size, image_size, 3)))
+        output = model(keras.Input((image_size, image_size, 3)))
     except ValueError:
-        raise UserError(f"--backbone: {model.name} does not take {image_size} px RGB images; set --image_size") from None
+        raise UserError(
+            f"--backbone: {model.name} does not take {image_size} px RGB images; set --image_size"
+        ) from None
     if len(getattr(output, "shape", ())) not in (2, 4):
         raise UserError(f"--backbone: {model.name} must return one [n, features] or [n, height, width, features] array")
     if not _keras_batch_norms(model):

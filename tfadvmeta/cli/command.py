@@ -48,7 +48,9 @@ def help_text(kind: type[Settings], usage: str, full: bool) -> str:
         if field.default not in (None, "", ()):
             default = ",".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
             text += f" [{default:.4g}]" if isinstance(default, float) else f" [{default}]"
-        lines += textwrap.wrap(text, 100, initial_indent=f"  --{field.name}".ljust(width), subsequent_indent=" " * width)
+        lines += textwrap.wrap(
+            text, 100, initial_indent=f"  --{field.name}".ljust(width), subsequent_indent=" " * width
+        )
     if len(shown) < len(fields):
         lines += ["", f"--helpfull lists {len(fields) - len(shown)} more flags."]
     return "\n".join(lines)

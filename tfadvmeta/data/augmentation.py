@@ -39,10 +39,11 @@ VIEWS: dict[str, tuple[Augmentation, Augmentation]] = {
 
 
 def augment(images: tf.Tensor, seed: tf.Tensor, recipe: Augmentation) -> tf.Tensor:
-    """Float32 [n, h, w, 3] in [0, 1], in and out. `seed` is an integer tensor of shape [2]."""
-    images = tf.convert_to_tensor(images, tf.float32)
+    """Floats [n, h, w, 3] in [0, 1], in and out. `seed` is an integer tensor of shape [2]."""
+    images = tf.convert_to_tensor(images)
     if recipe == Augmentation():
         return images
+    dtype, images = images.dtype, tf.cast(images, tf.float32)
     # Each part has its own columns, so switching one off leaves the others' draws as they were.
     draws = _uniform((tf.shape(images)[0], 14), seed)
     crop, jitter, blur, grey, solarise = tf.split(draws, (5, 5, 2, 1, 1), axis=1)
@@ -59,7 +60,7 @@ def augment(images: tf.Tensor, seed: tf.Tensor, recipe: Augmentation) -> tf.Tens
         images = _choose(blur[:, 0] < recipe.blur, blurred, images)
     if recipe.solarise:
         images = _choose(solarise[:, 0] < recipe.solarise, filters.solarise(images), images)
-    return tf.ensure_shape(images, shape)
+    return tf.cast(tf.ensure_shape(images, shape), dtype)
 
 
 def _uniform(shape: tuple[tf.Tensor, int], seed: tf.Tensor) -> tf.Tensor:

@@ -42,7 +42,9 @@ class Learner(abc.ABC):
     @abc.abstractmethod
     def head_logits(self, head: Tensors, features: Features) -> tf.Tensor: ...
 
-    def predict(self, state: State, images: tf.Tensor, seed: tf.Tensor | None = None, hold_moments: bool = False) -> Outputs:
+    def predict(
+        self, state: State, images: tf.Tensor, seed: tf.Tensor | None = None, hold_moments: bool = False
+    ) -> Outputs:
         own_moments = not hold_moments and (self.transductive or (seed is not None and self.stores_moments))
         features = self.encoder(state.weights, None if own_moments else state.moments, images, seed)
         return Outputs(self.head_logits(state.head, features), *features)

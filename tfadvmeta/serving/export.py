@@ -31,7 +31,9 @@ def export_model(learner: Learner, info: ModelInfo, path: Path) -> None:
     module = tf.Module()
     module.weights = dict(learner.variables)
     module.classify = tf.function(classify, input_signature=signature, autograph=False)
-    serve = tf.function(lambda *inputs: {"logits": module.classify(*inputs)}, input_signature=signature, autograph=False)
+    serve = tf.function(
+        lambda *inputs: {"logits": module.classify(*inputs)}, input_signature=signature, autograph=False
+    )
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as scratch:
         fresh = Path(scratch, "new")

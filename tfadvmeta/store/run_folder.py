@@ -36,7 +36,11 @@ class RunFolder:
         return record
 
     def write(self, record: Mapping[str, Any]) -> None:
-        versions = {"tfadvmeta": tfadvmeta.__version__, "python": platform.python_version(), "tensorflow": tf.__version__}
+        versions = {
+            "tfadvmeta": tfadvmeta.__version__,
+            "python": platform.python_version(),
+            "tensorflow": tf.__version__,
+        }
         versions |= {name: metadata.version(name) for name in ("keras", "numpy", "pillow")}
         whole = {"format_version": FORMAT_VERSION, **record, "versions": versions}
         write_text(self.record_file, json.dumps(whole, indent=2, ensure_ascii=False) + "\n")

@@ -23,7 +23,10 @@ class TrainConfig(ObjectiveConfig):
     weight_decay: float = setting(0.0, "L2, added to the gradient.", low=0)
     clip_norm: float = setting(0.0, "Limit on the norm of the averaged gradient; 0 is none.", low=0)
     validate_every: int | None = setting(
-        None, "Steps between validations; 0 is never. Default: a fifth of the run, within 100 to 10,000.", low=0, main=True
+        None,
+        "Steps between validations; 0 is never. Default: a fifth of the run, within 100 to 10,000.",
+        low=0,
+        main=True,
     )
     xla: bool | None = setting(None, "Compile the whole task with XLA (true or false). Default: on a GPU only.")
     quiet: bool = setting(False, "Print only warnings.")

@@ -15,7 +15,9 @@ class Summaries:
     def __init__(self, folder: Path, config: Mapping[str, Any], first_step: int) -> None:
         self._writer = tf.summary.create_file_writer(str(folder))
         with self._writer.as_default(first_step):
-            tf.summary.text("configuration", "\n".join(f"    {line}" for line in json.dumps(config, indent=2).split("\n")))
+            tf.summary.text(
+                "configuration", "\n".join(f"    {line}" for line in json.dumps(config, indent=2).split("\n"))
+            )
 
     def scalars(self, step: int, values: Mapping[str, float]) -> None:
         with self._writer.as_default(step):

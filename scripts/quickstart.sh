@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# Trains a small robust model on embedded data, attacks it, and says what to run next.
+source "$(dirname "$0")/environment.sh" ""
+
+python -m tfadvmeta.train --preset=quickstart
+python -m tfadvmeta.evaluate --model=runs/quickstart --episodes=20 --queries=10 --output=runs/quickstart.json
+
+cat <<'NEXT'
+
+Next, from the repository's folder:
+  source .venv/bin/activate
+  tensorboard --logdir=runs                                                    # the training curves
+  python -m tfadvmeta.evaluate --model=runs/quickstart --report=report.html    # the attacks, in pictures
+  python -m tfadvmeta.export --model=runs/quickstart --output=runs/saved       # a SavedModel
+  python -m tfadvmeta.train --dataset=YOUR_CLASS_FOLDERS --run_dir=runs/mine   # your own images
+NEXT
