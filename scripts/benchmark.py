@@ -116,9 +116,7 @@ def main() -> None:
             subprocess.run(
                 [sys.executable, "-m", "tfadvmeta.train", *flags, "--data_dir", arguments.data_dir], check=True
             )
-        print(
-            "| Workload | Baseline, s | tfadvmeta, s | Ratio | Baseline, MB | tfadvmeta, MB |\n|---|---|---|---|---|---|"
-        )
+        print("| Workload | Baseline, s | tfadvmeta, s | Ratio | Baseline, MB | tfadvmeta, MB |\n" + "|---" * 6 + "|")
         for name in names:
             print(compare(name, arguments), flush=True)
     return None

@@ -3,7 +3,6 @@
 Import this before TensorFlow, or call `tfadvmeta.runtime.start()` first, to get the fast CPU kernels.
 """
 
-import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +12,21 @@ runtime.start()
 
 import keras
 
+from tfadvmeta.backbones.custom import describe_network
 from tfadvmeta.classifier import Classifier, ModelInfo
 from tfadvmeta.errors import UserError
 from tfadvmeta.evaluation.config import EvaluateConfig
 from tfadvmeta.evaluation.job import run_evaluation
 from tfadvmeta.evaluation.result import Result
 from tfadvmeta.flagfiles import preset_settings
+from tfadvmeta.learners.base import Learner
+from tfadvmeta.learners.build import build_learner
+from tfadvmeta.learners.config import GRADIENT_LEARNERS, LEARNERS, ModelConfig
 from tfadvmeta.reports.config import CompareConfig
 from tfadvmeta.reports.job import run_comparison, write_report
-from tfadvmeta.serving.config import ExportConfig
 from tfadvmeta.serving.export import export_model
 from tfadvmeta.store.foreign import Classify, Gradient, as_classifier
-from tfadvmeta.store.models import load_run
+from tfadvmeta.store.models import describe_learner, load_model, load_run
 from tfadvmeta.training.config import TrainConfig
 from tfadvmeta.training.job import run_training
 from tfadvmeta.training.loop import Progress
@@ -34,6 +36,19 @@ def train(preset: str | None = None, *, config: TrainConfig | None = None, **set
     """Trains or resumes a run. `backbone` may be any Keras model from images in [0, 1] to features."""
     network = settings.pop("backbone") if isinstance(settings.get("backbone"), keras.Model) else None
     return run_training(TrainConfig.of(config, (preset_settings(preset) if preset else {}) | settings), network)
+
+
+def load(model: str | Path) -> Classifier:
+    """A run folder or a SavedModel, to use as `logits(adapt(support_images, support_labels, ways), images)`."""
+    return load_model(model)[0]
+
+
+def with_head(encoder: keras.Model, head: str = "prototypes", image_size: int | None = None) -> Learner:
+    """A few-shot classifier from a trained encoder of images in [0, 1], for `evaluate` or `export`."""
+    heads = [name for name in LEARNERS if name not in GRADIENT_LEARNERS]
+    if head not in heads:
+        raise UserError(f"head={head}: choose from {', '.join(heads)}, which need no training")
+    return build_learner(ModelConfig(learner=head, image_size=image_size or describe_network(encoder)[1]), encoder)
 
 
 def evaluate(
@@ -53,6 +68,10 @@ def evaluate(
         result = run_evaluation(config)
     else:
         config = EvaluateConfig.of(config, settings)
+        if isinstance(model, keras.Model) and len(getattr(model, "inputs", None) or ()) == 1:
+            raise UserError(f"model: {model.name} is an encoder; give it a few-shot head with api.with_head")
+        if isinstance(model, Learner):
+            info = describe_learner(model, info)
         result = run_evaluation(config, as_classifier(model, gradient), info)
     if config.report:
         write_report(result, config.report)
@@ -64,6 +83,7 @@ def compare(*results: str | Path, **settings: Any) -> str:
     return run_comparison(CompareConfig.of(None, {"results": results} | settings))
 
 
-def export(model: str | Path, output: str | Path) -> None:
-    """Writes a run's model as a SavedModel."""
-    export_model(*load_run(model), Path(output).expanduser())
+def export(model: str | Path | Learner, output: str | Path) -> None:
+    """Writes a run's model, or one from `with_head`, as a SavedModel."""
+    learner, info = (model, describe_learner(model)) if isinstance(model, Learner) else load_run(model)
+    export_model(learner, info, Path(output).expanduser())

@@ -1,5 +1,6 @@
 """Users' own Keras models as backbones."""
 
+import contextlib
 import hashlib
 from pathlib import Path
 
@@ -46,10 +47,8 @@ def with_measurable_batch_norm(model: keras.Model, image_size: int) -> keras.Mod
         raise UserError(f"--backbone: {model.name} must return one [n, features] or [n, height, width, features] array")
     if not _keras_batch_norms(model):
         return model
-    try:
+    with contextlib.suppress(ValueError):  # a subclassed model cannot be cloned, and is refused below
         model = keras.models.clone_model(model, clone_function=_swap, recursive=True)
-    except ValueError:
-        pass  # a subclassed model cannot be cloned, and is refused below
     if left := _keras_batch_norms(model):
         raise UserError(
             f"--backbone: batch norm {left[0].name} is inside a subclassed layer or not on the last axis; "

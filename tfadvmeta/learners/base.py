@@ -6,6 +6,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tfadvmeta.backbones.encoder import Encoder, Features, Tensors
+from tfadvmeta.classifier import ModelInfo
 
 
 class State(NamedTuple):
@@ -29,6 +30,7 @@ class Learner(abc.ABC):
 
     stores_moments = True
     max_ways: int | None = None
+    info = ModelInfo()  # kept with the model, so that its training classes are known however it reaches `evaluate`
 
     def __init__(self, encoder: Encoder, transductive: bool = False) -> None:
         self.encoder, self.transductive = encoder, transductive

@@ -35,16 +35,19 @@ def load_run(path: str | Path) -> tuple[Learner, ModelInfo]:
         settings["backbone"] = run.backbone
     learner = build_learner(ModelConfig(**settings))
     step = load_checkpoint(checkpoint, learner.variables)["step"]
-    remembered = {name: config[name] for name in ("method", "dataset", "data_dir", "image_size", "epsilon")}
-    return learner, ModelInfo(
-        name=run.path.resolve().name,
-        train_classes=tuple(data["class_keys"]),
-        step=step,
-        fingerprint=weights_digest(learner),
-        transductive=learner.transductive,
-        **remembered,
+    remembered = {name: config[name] for name in ("method", "dataset", "data_dir", "epsilon")}
+    learner.info = ModelInfo(
+        name=run.path.resolve().name, train_classes=tuple(data["class_keys"]), step=step, **remembered
     )
+    return learner, describe_learner(learner)
 
 
-def weights_digest(learner: Learner) -> str:
-    return hashlib.sha256(b"".join(v.numpy().tobytes() for v in learner.variables.values())).hexdigest()[:16]
+def describe_learner(learner: Learner, info: ModelInfo | None = None) -> ModelInfo:
+    """`info`, or else what the learner remembers, with what its weights and architecture say."""
+    digest = hashlib.sha256(b"".join(variable.numpy().tobytes() for variable in learner.variables.values()))
+    return dataclasses.replace(
+        info or learner.info,
+        image_size=learner.encoder.image_size,
+        fingerprint=digest.hexdigest()[:16],
+        transductive=learner.transductive,
+    )

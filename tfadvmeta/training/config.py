@@ -24,7 +24,7 @@ class TrainConfig(ObjectiveConfig):
     clip_norm: float = setting(0.0, "Limit on the norm of the averaged gradient; 0 is none.", low=0)
     validate_every: int | None = setting(
         None,
-        "Steps between validations; 0 is never. Default: a fifth of the run, within 100 to 10,000.",
+        "Steps between validations; 0 is never. Default: a fifth of the run, within 200 to 10,000.",
         low=0,
         main=True,
     )
@@ -37,4 +37,4 @@ class TrainConfig(ObjectiveConfig):
 
     @property
     def validation_interval(self) -> int:
-        return min(max(self.steps // 5, 100), 10_000) if self.validate_every is None else self.validate_every
+        return min(max(self.steps // 5, 200), 10_000) if self.validate_every is None else self.validate_every

@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+from small import SIZE, dropout_network, random_episode, write_colour_classes
+
+from tfadvmeta import api
+from tfadvmeta.errors import UserError
+
+EPISODES = {"episodes": 3, "shots": 2, "queries": 3, "progress": False}
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return write_colour_classes(tmp_path_factory.mktemp("colours"))
+
+
+def test_a_keras_encoder_with_a_head_scores_like_its_export(data, tmp_path):
+    model = api.with_head(dropout_network(), "prototypes")
+    api.export(model, tmp_path / "saved")
+    live, saved = (
+        api.evaluate(each, dataset=data, attack="fgsm", epsilon=0.2, checks=False, **EPISODES)
+        for each in (model, tmp_path / "saved")
+    )
+    assert live["clean"]["accuracy"] > 0.8 > live["robust"][0]["accuracy"]
+    assert (live["clean"], live["robust"]) == (saved["clean"], saved["robust"])
+
+
+def test_a_loaded_run_classifies_and_remembers_its_classes(data, tmp_path):
+    progress = api.train(
+        "quickstart", dataset=data, run_dir=tmp_path, image_size=SIZE, width=4, steps=1, shots=1, validate_every=0
+    )
+    assert (progress.step, progress.best_step) == (1, None)
+    model, episode = api.load(tmp_path), random_episode(shots=1)
+    logits = model.logits(model.adapt(*episode[:2], 3), episode.support_images)
+    np.testing.assert_array_equal(np.argmax(logits, 1), episode.support_labels)
+    with pytest.raises(UserError, match="was trained on 5 of the 5 train classes"):
+        api.evaluate(model, split="train", **EPISODES)
+
+
+def test_mistakes_are_named():
+    with pytest.raises(UserError, match="api.with_head"):
+        api.evaluate(dropout_network(), dataset="glyphs")
+    with pytest.raises(UserError, match="head=maml: choose from dn4"):
+        api.with_head(dropout_network(), "maml")
+    with pytest.raises(UserError, match="did you mean --steps"):
+        api.train(step=3)
