@@ -101,6 +101,7 @@ def test_caveats_travel_with_their_figures():
     doubtful = result("b", warnings=["gradient_masking"], note="5 of 50 classes", attack="fgsm")
     tables, notes = lay_out(compared(doubtful))
     assert tables[0].rows[0][0] == "b (1, 2, 3)"
+    assert "too narrow" in notes[0]
     assert notes[1].startswith("(1) WARNING (gradient_masking)")
     assert "5 of 50 classes" in notes[2]
     assert "Only fgsm was run" in notes[3]

@@ -34,6 +34,7 @@ class Page(HTMLParser):
         ({"robust": {EPSILON: (0.15,) * 4}}, "bad", "Little robustness"),
         ({"robust": NONE_LEFT}, "bad", "Not robust"),
         ({"robust": NONE_LEFT, "attack": "fgsm", "warnings": ["gradient_masking"]}, "bad", "Not robust"),
+        ({"robust": {}, "warnings": ["class_overlap"]}, "doubtful", "Robustness was not tested (1 warning below)"),
         ({"attack": "pgd"}, "doubtful", "Robustness is not established"),
         ({"attack": "square"}, "doubtful", "Robustness is not established"),
         ({"warnings": ["random_outputs"]}, "doubtful", "Do not take these figures at face value"),

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from tfadvmeta.evaluation.result import Accuracy, DatasetResult, Result
 from tfadvmeta.evaluation.statistics import f_beta
-from tfadvmeta.evaluation.summaries import _mean_over_datasets
+from tfadvmeta.evaluation.summaries import mean_over_datasets
 from tfadvmeta.reports.pairing import Pairing, epsilon_indices, epsilon_key, pair
 from tfadvmeta.reports.papers import PUBLISHED
 from tfadvmeta.reports.wording import attack_label, weak_attack_caveat
@@ -135,7 +135,7 @@ def _averages(rows: Sequence[Row], dataset_count: int) -> Iterator[Row]:
     """Only of those that have every data set, since means over different ones do not compare."""
 
     def mean(parts: Sequence[Accuracy | None]) -> Accuracy | None:
-        return _mean_over_datasets([*filter(None, parts)]) if all(parts) else None
+        return mean_over_datasets([*filter(None, parts)]) if all(parts) else None
 
     for series in dict.fromkeys(row.series() for row in rows):
         parts = [row for row in rows if row.series() == series]
@@ -143,7 +143,7 @@ def _averages(rows: Sequence[Row], dataset_count: int) -> Iterator[Row]:
             yield dataclasses.replace(
                 parts[0],
                 dataset=None,
-                clean=_mean_over_datasets([row.clean for row in parts]),
+                clean=mean_over_datasets([row.clean for row in parts]),
                 robust=mean([row.robust for row in parts]),
                 clean_difference=mean([row.clean_difference for row in parts]),
                 robust_difference=mean([row.robust_difference for row in parts]),

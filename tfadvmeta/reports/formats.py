@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from tfadvmeta.evaluation.result import Accuracy
-from tfadvmeta.evaluation.table import _columns, _paragraph, printable
+from tfadvmeta.evaluation.table import columns, paragraph, printable
 from tfadvmeta.reports.comparison import Row
 from tfadvmeta.reports.layout import Table, lay_out
 
@@ -50,8 +50,8 @@ def as_terminal(rows: Sequence[Row]) -> str:
     lines = []
     for table in tables:
         cells = [[printable(cell) for cell in row] for row in [table.header, *table.rows]]
-        lines += [printable(table.title), *_columns(cells), ""]
-    return "\n".join([*lines, *(line for note in notes for line in _paragraph(note))]) + "\n"
+        lines += [printable(table.title), *columns(cells), ""]
+    return "\n".join([*lines, *(line for note in notes for line in paragraph(note))]) + "\n"
 
 
 def as_markdown(rows: Sequence[Row]) -> str:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tfadvmeta.evaluation.result import Accuracy
 from tfadvmeta.evaluation.table import format_accuracy, format_epsilon
 from tfadvmeta.reports.comparison import Row
-from tfadvmeta.reports.wording import percent
+from tfadvmeta.reports.wording import FEW_EPISODES, percent
 
 
 class Table(NamedTuple):
@@ -45,6 +45,8 @@ def lay_out(rows: Sequence[Row]) -> Layout:
         if len(set(measured)) < len(measured):
             tables.append(_cross_domain(group, datasets, footnotes))
     legend = ["Accuracy in %, ± its 95% interval over episodes."]
+    if any(row.episodes and row.episodes < FEW_EPISODES for row in rows):
+        legend.append(f"Intervals from fewer than {FEW_EPISODES} episodes are too narrow.")
     if compared:
         legend.append(
             "A diff is a result minus the first one, episode by episode, in points. "
@@ -96,6 +98,8 @@ def _cross_domain(rows: Sequence[Row], datasets: Sequence[str | None], footnotes
     lines = []
     for series in dict.fromkeys(row.series() for row in rows):
         own = [row for row in rows if row.series() == series]
+        if own[0].published and len(own) == 1:
+            continue  # it says nothing across data sets, and already stands in that one's table
         cells = {row.dataset: cell(row) for row in own}
         lines.append([footnotes.label(own), own[0].attack, *(cells.get(dataset, "") for dataset in datasets)])
     title = f"Across data sets, {_at(rows[0].epsilon)}: clean{' / robust' if rows[0].robust else ''}"

@@ -3,6 +3,7 @@
 from typing import Any
 
 import jinja2
+from markupsafe import Markup, escape
 
 from tfadvmeta.evaluation.result import Result
 from tfadvmeta.evaluation.table import format_accuracy, format_epsilon, printable
@@ -15,6 +16,11 @@ def _visible(value: Any) -> Any:
     return printable(value) if type(value) is str else value
 
 
+def _unbroken(text: str) -> Markup:
+    """Keeps "ε = 8/255" and "± 1.96" on one line."""
+    return escape(printable(text)).replace("ε = ", "ε\xa0=\xa0").replace("± ", "±\xa0")
+
+
 def render_page(result: Result) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("tfadvmeta.reports"),
@@ -24,6 +30,8 @@ def render_page(result: Result) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(accuracy=format_accuracy, epsilon=format_epsilon, percent=wording.percent)
+    environment.filters.update(
+        accuracy=format_accuracy, epsilon=format_epsilon, percent=wording.percent, unbroken=_unbroken
+    )
     environment.globals.update(pictures=pictures, wording=wording)
     return environment.get_template("page.html").render(result=result, verdict=judge(result), main=main_index(result))

@@ -6,10 +6,9 @@ from typing import Literal, NamedTuple
 from tfadvmeta.evaluation.result import Accuracy, Result, Robust, Threat
 from tfadvmeta.evaluation.table import format_epsilon
 from tfadvmeta.reports.pairing import epsilon_indices, epsilon_key
-from tfadvmeta.reports.wording import NORMS, TARGETS, count, percent, weak_attack_caveat
+from tfadvmeta.reports.wording import FEW_EPISODES, NORMS, TARGETS, count, percent, weak_attack_caveat
 
 BROKEN_SHARE = 0.1  # of the right answers, at most, survive in a model that is called not robust
-FEW_EPISODES = 30
 
 Tone = Literal["good", "doubtful", "bad"]
 
@@ -47,22 +46,23 @@ def _headline(result: Result) -> tuple[Tone, str]:
     datasets = result["datasets"]
     collapsed = [part["name"] for part in datasets if any(found["code"] == "collapsed" for found in part["warnings"])]
     if collapsed:
-        where = f" on {', '.join(collapsed)}" if len(datasets) > 1 else ""
+        where = f" on {_listed(collapsed)}" if len(datasets) > 1 else ""
         return "bad", f"The model has collapsed{where}: it hardly tells clean images apart, so robustness means nothing"
     warnings = count(len(result["warnings"]), "warning") if result["warnings"] else None
+    also = f" ({warnings} below)" if warnings else ""
     index = main_index(result)
     if index is None:
-        return "doubtful", "Robustness was not tested" + (f", and the checks gave {warnings}" if warnings else "")
+        return "doubtful", f"Robustness was not tested{also}"
 
     robust, clean = result["robust"][index], result["clean"]["accuracy"]
     at = f"at ε = {format_epsilon(robust['epsilon'])}" + " on average" * (len(datasets) > 1)
     if robust["accuracy"] <= BROKEN_SHARE * clean:
         share = "nearly every" if robust["accuracy"] else "every"
-        return "bad", f"Not robust {at}: the attack overturns {share} right answer"
+        return "bad", f"Not robust {at}: the attack overturns {share} right answer{also}"
+    if robust["accuracy"] <= _chance(result):
+        return "bad", f"Little robustness {at}: under attack, the model does no better than a guess{also}"
     if warnings:
         return "doubtful", f"Do not take these figures at face value: the checks gave {warnings}"
-    if robust["accuracy"] <= _chance(result):
-        return "bad", f"Little robustness {at}: under attack, the model is right no more often than a guess"
     if weak_attack_caveat(_threat(result)):
         return "doubtful", f"Robustness is not established: only {_threat(result)['attack']} was run"
     kept = robust["accuracy"] / clean
@@ -79,6 +79,10 @@ def _with_interval(figure: Accuracy) -> str:
     return f"{percent(figure['accuracy'])}% ({interval})"
 
 
+def _listed(items: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+
+
 def _under(robust: Robust) -> str:
     return f"{_with_interval(robust)} at ε = {format_epsilon(robust['epsilon'])}"
 
@@ -93,9 +97,11 @@ def _findings(result: Result) -> Iterator[str]:
     if not result["robust"]:
         yield clean
         return
+    names = [attack["name"] for attack in datasets[0]["attacks"]]
+    parts = f", which combines {_listed(names)}" if len(names) > 1 else ""
     yield (
-        f"{clean} Under the attack “{threat['attack']}” ({NORMS[threat['norm']]}, on {TARGETS[threat['target']]}) "
-        f"it gets {', '.join(map(_under, result['robust']))}."
+        f"{clean} Under the attack “{threat['attack']}”{parts} ({NORMS[threat['norm']]}, on "
+        f"{TARGETS[threat['target']]}), it gets {_listed([_under(robust) for robust in result['robust']])}."
     )
     if len(datasets) > 1 and (index := main_index(result)) is not None:
         weakest = min(datasets, key=lambda dataset: dataset["robust"][index]["accuracy"])
@@ -116,7 +122,7 @@ def _limits(result: Result) -> Iterator[str]:
     if (split := datasets[0]["protocol"]["sampling"]["split"]) != "test":
         yield f"These are the {split} classes, not the test classes."
     if result["episodes"] < FEW_EPISODES:
-        yield f"With only {count(result['episodes'], 'episode')}, the figures and their intervals are rough."
+        yield f"With only {count(result['episodes'], 'episode')}, the figures are rough and the intervals too narrow."
     if main_index(result) is None:
         yield "No image was changed, so these figures say nothing about attacks."
         return

@@ -2,6 +2,7 @@
 
 from tfadvmeta.evaluation.result import Threat
 
+FEW_EPISODES = 30  # below this, the normal approximation gives intervals that are too narrow
 STRONG_ATTACKS = ("worst", "autoattack")
 NORMS = {"linf": "L-infinity", "l2": "L2"}
 TARGETS = {"queries": "the queries", "support": "the support set", "both": "the support set and the queries"}
