@@ -14,7 +14,7 @@ from tfadvmeta.evaluation.plan import make_plan
 from tfadvmeta.evaluation.siege import Siege, attack_queries
 from tfadvmeta.evaluation.trial import Trial
 
-L2_EPSILON = 0.3
+L2_EPSILON = 0.22
 
 
 def attack(task, epsilon=EPSILON, **settings):
@@ -99,11 +99,11 @@ def test_each_figure_of_worst_is_that_attacks_own(linear):
     assert outcome.by_attack["pgd"].sum() > outcome.by_attack["apgd-ce"].sum() >= outcome.standing.sum()
 
 
-def test_searches_that_had_not_settled_get_more_steps(linear):
-    outcome = attack_queries(linear, EPSILON, [stages.apgd_ce_stage(steps=0), stages.extended_stage()])
-    exact = exactly_robust(linear.episode, EPSILON).sum()
-    assert outcome.by_attack["apgd-ce"].sum() > exact + 15
-    assert outcome.standing.sum() <= exact + 3
+def test_searches_that_had_not_settled_get_more_steps():
+    task = toy_task(Linear(), ways=2, queries=15)
+    outcome = attack_queries(task, EPSILON, [stages.apgd_ce_stage(steps=0), stages.extended_stage()])
+    assert outcome.by_attack["apgd-ce"].sum() > outcome.standing.sum()
+    np.testing.assert_array_equal(outcome.standing, exactly_robust(task.episode, EPSILON))
 
 
 def test_epsilon_zero_gives_the_clean_images_and_score(linear):

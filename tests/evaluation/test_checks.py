@@ -33,14 +33,27 @@ def test_rounded_pixels_have_no_slope_so_square_is_added(evaluate, sound):
     def rounded(images):
         return tf.stop_gradient(tf.round(images * 255) / 255) + 0 * images
 
-    result = evaluate(Changed(before=rounded), square_queries=1000)
+    result = evaluate(Changed(before=rounded), square_queries=2500)
     assert codes(result) == {"zero_gradients", "black_box_stronger", "large_epsilon_survivors", "gradient_masking"}
     assert result["robust"][0]["by_attack"]["apgd-ce"] > robust(sound) + 0.2
     assert robust(result) == pytest.approx(robust(sound), abs=0.08)
 
 
 def test_rippled_gradients_are_caught_even_when_only_pgd_is_asked_for(evaluate):
-    assert {"gradient_masking", "black_box_stronger"} <= codes(evaluate(Jagged(), attack="pgd"))
+    assert {"large_epsilon_survivors", "black_box_stronger"} <= codes(evaluate(Jagged(), attack="pgd"))
+
+
+@pytest.mark.parametrize("attack", ["worst", "fgsm"])
+def test_flat_logits_mask_gradients(evaluate, attack):
+    def flat(logits):
+        # Cross-entropy follows every rival at once when the logits are this flat, and so beats none of them.
+        return 1e-3 * logits
+
+    assert codes(evaluate(Changed(after=flat), attack=attack, epsilon=0.025)) == {"gradient_masking"}
+
+
+def test_a_short_black_box_attack_on_a_model_with_gradients_is_called_weak(evaluate):
+    assert codes(evaluate(Linear(), attack="square", square_queries=5)) == {"weak_attack"}
 
 
 def test_nan_gradients(evaluate):
@@ -49,12 +62,11 @@ def test_nan_gradients(evaluate):
 
 
 def test_pgd_whose_step_is_too_coarse_for_the_model(evaluate):
-    def narrow_pit(images):
-        # Pixels that lie a quarter of the way between two levels carry no signal, which only a half step reaches.
-        phase = np.pi * 255 * images
-        return 0.5 + (images - 0.5) * tf.stop_gradient(tf.cos(phase) ** 2 - tf.sin(phase) ** 2)
+    def inverting(images):
+        # The contrast inverts halfway between two grey levels, where only a half step lands.
+        return 0.5 + (images - 0.5) * tf.stop_gradient(tf.cos(2 * np.pi * 255 * images))
 
-    result = evaluate(Changed(before=narrow_pit), attack="pgd", protocol="mdat", epsilon=1 / 255, attack_steps=2)
+    result = evaluate(Changed(before=inverting), attack="pgd", protocol="mdat", epsilon=1 / 255, attack_steps=2)
     assert "step_size_sensitive" in codes(result)
 
 
@@ -64,7 +76,7 @@ def test_random_outputs(evaluate):
 
 
 def test_probabilities_are_attacked_through_their_logarithm(evaluate, sound):
-    result = evaluate(Changed(after=lambda logits: tf.nn.softmax(20 * logits)), checks=False)
+    result = evaluate(Changed(after=lambda logits: tf.nn.softmax(logits)), checks=False)
     assert codes(result) == {"probabilities"}
     assert robust(result) == robust(sound)
 
@@ -79,7 +91,7 @@ def test_queries_that_influence_one_another_stay_in_one_batch(evaluate):
 
     result = evaluate(Changed(before=centred), checks=False)
     assert codes(result) == {"queries_interact"} and robust(result) < result["clean"]["accuracy"]
-    assert sizes == {1, 12, 60}  # the inspection's two, and whole episodes
+    assert sizes == {2, 12, 60}  # the inspection's two, and whole episodes
 
 
 @pytest.mark.parametrize("after", [lambda logits: 0 * logits, lambda logits: tf.roll(logits, 1, 1)])
@@ -94,11 +106,12 @@ def test_nan_logits_count_as_wrong(evaluate):
 
 def test_an_attack_that_is_still_gaining_at_its_limit_is_reported(evaluate, monkeypatch):
     monkeypatch.setattr(stages, "EXTRA_ROUNDS", (10,))
-    assert "not_converged" in codes(evaluate(Jagged(), checks=False, episodes=6))
+    assert "not_converged" in codes(evaluate(Jagged(1.3e-5), checks=False, episodes=4, epsilon=0.03))
 
 
 @pytest.mark.parametrize(
-    ("gap", "queries", "alarming"), [(2, 10, False), (3, 10, True), (6, 60, False), (7, 60, True), (90, 1000, False)]
+    ("weak", "strong", "queries", "alarming"),
+    [(550, 75, 1000, True), (460, 357, 1000, False), (150, 40, 1000, True), (90, 0, 1000, False), (2, 0, 10, False)],
 )
-def test_a_small_sample_needs_a_wider_gap(gap, queries, alarming):
-    assert checks.is_alarming(gap, queries) == alarming
+def test_which_gaps_are_alarming(weak, strong, queries, alarming):
+    assert checks.is_alarming(weak, strong, queries) == alarming

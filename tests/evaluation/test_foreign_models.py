@@ -14,7 +14,7 @@ SPECS = list(map(tf.TensorSpec, [IMAGES, [None], IMAGES], [tf.float32, tf.int32,
 
 
 def classify_in_tensorflow(support_images, support_labels, query_images):
-    model = Linear()
+    model = Linear(1.0)
     return model.logits(model.adapt(support_images, support_labels, tf.reduce_max(support_labels) + 1), query_images)
 
 
@@ -48,7 +48,7 @@ def expected(toy_folder):
     from tfadvmeta import api
 
     settings = {"image_size": SIZE, "episodes": 2, "queries": 12, "epsilon": EPSILON, "checks": False}
-    return api.evaluate(Linear(), dataset=toy_folder, attack="margin", **settings)["robust"]
+    return api.evaluate(Linear(1.0), dataset=toy_folder, attack="margin", **settings)["robust"]
 
 
 @pytest.mark.parametrize("as_signature", [False, True])
@@ -67,7 +67,7 @@ def test_callables_get_the_white_box_attacks(evaluate, expected):
 
 
 def test_without_gradients_square_runs_and_the_result_says_so(evaluate, expected):
-    result = evaluate(classify_in_numpy, square_queries=600)
+    result = evaluate(classify_in_numpy, square_queries=2500)
     (dataset,) = result["datasets"]
     assert [warning["code"] for warning in result["warnings"]] == ["no_gradients"]
     assert (dataset["protocol"]["threat"]["attack"], dataset["skipped_attacks"][0]["name"]) == ("square", "worst")

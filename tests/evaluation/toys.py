@@ -9,7 +9,7 @@ from tfadvmeta.data.image_set import ImageSet
 from tfadvmeta.evaluation.victim import Victim
 
 SIZE = 8
-EPSILON = 0.03  # leaves about half of the right answers of `Linear` standing
+EPSILON = 0.02  # leaves about half of the right answers of `Linear` standing
 
 
 def toy_images(classes=6, per_class=20, seed=0):
@@ -51,7 +51,7 @@ def toy_task(classifier, ways=5, queries=6, **options):
 class Linear:
     """The nearest class mean in pixel space, which is linear in the query."""
 
-    def __init__(self, scale=1.0):
+    def __init__(self, scale=20.0):
         self.scale = scale
 
     def adapt(self, support_images, support_labels, ways):
@@ -68,8 +68,12 @@ class Linear:
 class Jagged(Linear):
     """Fine ripples that barely move the logits but swamp their gradient."""
 
+    def __init__(self, height=2e-4):
+        super().__init__()
+        self.height = height
+
     def logits(self, state, images):
-        return super().logits(state, images + 2e-4 * tf.sin(1e5 * images))
+        return super().logits(state, images + self.height * tf.sin(1e5 * images))
 
 
 def exactly_robust(episode, epsilon, norm="linf"):

@@ -30,7 +30,7 @@ TEMPERATURE = 0.5
 
 
 def analyse(trial: Trial, result: DatasetResult) -> Analysis:
-    large = trial.sampler.image_set.images.shape[1] > LARGE_IMAGE
+    large = trial.image_size > LARGE_IMAGE
     tasks = [trial.task(number) for number in range(min(result["episodes"], 1 if large else 4))]
     epsilon, plan, names = trial.main_epsilon(), _curve_plan(trial), trial.sampler.image_set.class_names
     outcome = attack_queries(tasks[0], epsilon, plan.stages)

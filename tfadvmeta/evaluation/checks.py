@@ -8,7 +8,7 @@ from scipy import stats
 from tfadvmeta.attacks.search import fixed_steps
 from tfadvmeta.data.episodes import EpisodeSampler
 from tfadvmeta.evaluation import stages
-from tfadvmeta.evaluation.config import LARGE_IMAGE, EvaluateConfig
+from tfadvmeta.evaluation.config import BLACK_BOX_ATTACKS, LARGE_IMAGE, EvaluateConfig
 from tfadvmeta.evaluation.inspection import Check, first_queries
 from tfadvmeta.evaluation.journal import EpisodeRecord
 from tfadvmeta.evaluation.plan import Plan, paper_pgd, worst
@@ -16,10 +16,10 @@ from tfadvmeta.evaluation.siege import Siege, attack_queries
 from tfadvmeta.evaluation.victim import Task, Victim
 
 ORDINARY_GAP = 0.05  # of the queries: sound models lose about this much more to a strong attack than to PGD
-ALARMING_GAP = 0.10
+WIDE_GAP = 0.20  # where accuracy falls steeply with epsilon, sound models reach half of this
 BLACK_BOX_STEPS = 200
 BLACK_BOX_QUERIES = 12
-_MASKING = "Its gradients mislead ordinary attacks, so only the lowest figure says anything about this model."
+_MASKING = "The model misleads ordinary attacks, so only the lowest figure says anything about its robustness."
 
 
 def sample_tasks(victim: Victim, sampler: EpisodeSampler) -> list[Task]:
@@ -32,9 +32,11 @@ def sample_tasks(victim: Victim, sampler: EpisodeSampler) -> list[Task]:
     ]
 
 
-def is_alarming(gap: int, queries: int) -> bool:
-    """Whether a gap of so many queries is large, and too large to be an ordinary one in an unlucky sample."""
-    return bool(gap >= ALARMING_GAP * queries and stats.binom.sf(gap - 1, queries, ORDINARY_GAP) < 0.05)
+def is_alarming(weak: int, strong: int, queries: int) -> bool:
+    """Whether two attacks leave numbers of queries that are far apart, and by more than a small sample's luck."""
+    gap = weak - strong
+    wide = gap >= WIDE_GAP * queries or (gap >= WIDE_GAP / 2 * queries and strong <= weak / 2)
+    return bool(wide and stats.binom.sf(gap - 1, queries, ORDINARY_GAP) < 0.05)
 
 
 def masking_check(name: str, weak: int, strong: int, queries: int, epsilon: float) -> Check:
@@ -42,14 +44,16 @@ def masking_check(name: str, weak: int, strong: int, queries: int, epsilon: floa
         f"at epsilon {epsilon:.4g}, {name} leaves {weak / queries:.1%} of {queries} queries right "
         f"and the strongest attacks leave {strong / queries:.1%}"
     )
-    return Check("gradient_masking", not is_alarming(weak - strong, queries), measured, _MASKING)
+    return Check("gradient_masking", not is_alarming(weak, strong, queries), measured, _MASKING)
 
 
-def attack_checks(tasks: Sequence[Task], config: EvaluateConfig, epsilon: float, failed: set[str]) -> list[Check]:
-    """`failed` holds the codes of the checks on the model that did not pass."""
+def attack_checks(
+    tasks: Sequence[Task], config: EvaluateConfig, epsilon: float, failed: set[str]
+) -> tuple[list[Check], list[np.ndarray]]:
+    """Also gives the queries of each task that survived everything. `failed` holds the codes found so far."""
     queries = sum(len(task.labels) for task in tasks)
     outcomes = [attack_queries(task, epsilon, worst(config).stages) for task in tasks]
-    strong = sum(outcome.standing.sum() for outcome in outcomes)
+    survivors = [outcome.standing.copy() for outcome in outcomes]
     after_pgd = sum(outcome.by_attack["pgd"].sum() for outcome in outcomes)
 
     def count_after(run: Callable[[Siege], object], radius: float = epsilon) -> int:
@@ -64,19 +68,37 @@ def attack_checks(tasks: Sequence[Task], config: EvaluateConfig, epsilon: float,
     ]
     # A model that answers at random gives in to any search that asks often enough.
     if config.norm == "linf" and "random_outputs" not in failed:
-        fallen = 0
-        for task, outcome in zip(tasks, outcomes, strict=True):
-            siege = Siege(task, epsilon, _nearest_survivors(task, outcome.standing, BLACK_BOX_QUERIES // len(tasks)))
-            before = siege.standing.sum()
-            stages.square_stage(BLACK_BOX_STEPS).run(siege)
-            fallen += before - siege.standing.sum()
-        measured = f"a short black-box search broke {fallen} of the queries that survived the gradient attacks"
-        meaning = "The gradients do not lead to the adversarial images, so figures from gradient attacks are too high."
-        checks.append(Check("black_box_stronger", not fallen, measured, meaning))
-        strong -= fallen
-    if config.attack == "fgsm":
-        return [masking_check("FGSM", count_after(stages.fgsm_stage().run), strong, queries, epsilon), *checks]
-    return [masking_check("PGD", after_pgd, strong, queries, epsilon), *checks]
+        checks.append(_black_box_check(tasks, survivors, epsilon))
+    strong = sum(standing.sum() for standing in survivors)
+    return [masking_check("PGD", after_pgd, strong, queries, epsilon), *checks], survivors
+
+
+def single_attack_check(
+    name: str, own: Sequence[Sequence[bool]], survivors: Sequence[np.ndarray], epsilon: float
+) -> Check:
+    """Compares what one attack left of each episode with what all attacks left of the sample."""
+    pairs = [
+        (sum(weak[: len(strong)]), strong.sum(), len(strong)) for weak, strong in zip(own, survivors, strict=False)
+    ]
+    weak_count, strong_count, queries = np.sum(pairs, 0)
+    check = masking_check(name, weak_count, strong_count, queries, epsilon)
+    if name in BLACK_BOX_ATTACKS:
+        return check._replace(code="weak_attack", meaning="The model has gradients: use --attack=worst.")
+    return check
+
+
+def _black_box_check(tasks: Sequence[Task], survivors: list[np.ndarray], epsilon: float) -> Check:
+    """Strikes the queries that it breaks from `survivors`."""
+    fallen = 0
+    for task, standing in zip(tasks, survivors, strict=True):
+        tried = _nearest_survivors(task, standing, BLACK_BOX_QUERIES // len(tasks))
+        siege = Siege(task, epsilon, tried)
+        stages.square_stage(BLACK_BOX_STEPS).run(siege)
+        fallen += (tried & ~siege.standing).sum()
+        standing[tried] = siege.standing[tried]
+    measured = f"a short black-box search broke {fallen} of the queries that survived the gradient attacks"
+    meaning = "The gradients do not lead to the adversarial images, so figures from gradient attacks are too high."
+    return Check("black_box_stronger", not fallen, measured, meaning)
 
 
 def _nearest_survivors(task: Task, standing: np.ndarray, count: int) -> np.ndarray:
@@ -91,7 +113,9 @@ def _step_size_check(
     finer = count_after(stages.pgd_stage(stages.Pgd(2 * options["steps"], options["step_size"] / 2, pgd.mdat)).run)
     measured = f"PGD leaves {usual} of {queries} queries right, and {finer} with half the step and twice the steps"
     meaning = "PGD has not converged, so its figure depends on its settings as much as on the model."
-    return Check("step_size_sensitive", not is_alarming(abs(usual - finer), queries), measured, meaning)
+    return Check(
+        "step_size_sensitive", not is_alarming(max(usual, finer), min(usual, finer), queries), measured, meaning
+    )
 
 
 def _large_epsilon_check(count_after: Callable[..., int], tasks: Sequence[Task]) -> Check:

@@ -10,6 +10,8 @@ ATTACKS = (
     *("worst", "autoattack", "none", "fgsm", "pgd", "margin"),
     *("apgd-ce", "apgd-t", "fab-t", "square", "mim", "spsa", "cw"),
 )
+ENSEMBLES = ("worst", "autoattack")
+BLACK_BOX_ATTACKS = ("square", "spsa")
 SUPPORT_ATTACKS = ("worst", "none", "fgsm", "pgd", "square")
 DEFAULT_EPSILON = {"linf": 8 / 255, "l2": 0.5}
 LARGE_IMAGE = 48  # pixels a side; beyond it, defaults and samples shrink

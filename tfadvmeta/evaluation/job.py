@@ -23,6 +23,7 @@ from tfadvmeta.evaluation.inspection import Check
 from tfadvmeta.evaluation.journal import Journal
 from tfadvmeta.evaluation.result import FORMAT_VERSION, Result
 from tfadvmeta.evaluation.trial import Trial
+from tfadvmeta.evaluation.victim import Victim
 from tfadvmeta.files import write_text
 from tfadvmeta.store.models import load_model
 
@@ -36,8 +37,8 @@ def run_evaluation(config: EvaluateConfig, model: Classifier | None = None, info
         config.require("model")
         model, info = load_model(str(config.model))
     info = info or ModelInfo()
-    trials = [_prepare(model, info, image_set, config) for image_set in _load_datasets(config, info)]
-    episodes = config.episode_count(max(trial.sampler.image_set.images.shape[1] for trial in trials))
+    trials = _prepare_trials(model, info, config)
+    episodes = config.episode_count(max(trial.image_size for trial in trials))
 
     def say(text: str) -> None:
         if config.progress:
@@ -104,7 +105,7 @@ def _load_datasets(config: EvaluateConfig, info: ModelInfo) -> list[ImageSet]:
     ]
 
 
-def _prepare(model: Classifier, info: ModelInfo, image_set: ImageSet, config: EvaluateConfig) -> Trial:
+def _overlap_checks(image_set: ImageSet, info: ModelInfo, config: EvaluateConfig) -> list[Check]:
     known = set(info.train_classes)
     seen = [name for name, key in zip(image_set.class_names, class_keys(image_set), strict=True) if key in known]
     overlap = (
@@ -113,11 +114,18 @@ def _prepare(model: Classifier, info: ModelInfo, image_set: ImageSet, config: Ev
     )
     if seen and not config.allow_overlap:
         raise UserError(f"{overlap}; pass --allow_overlap to go on")
-    sampler = EpisodeSampler(image_set, EpisodeShape(config.ways, config.shots, config.query_count()), config.seed)
-    trial = Trial(model, info, sampler, config)
-    if seen:
-        trial.checks["class_overlap"] = Check("class_overlap", False, overlap, "These are not few-shot figures.")
-    return trial
+    return [Check("class_overlap", False, overlap, "These are not few-shot figures.")] if seen else []
+
+
+def _prepare_trials(model: Classifier, info: ModelInfo, config: EvaluateConfig) -> list[Trial]:
+    shape = EpisodeShape(config.ways, config.shots, config.query_count())
+    inspected: dict[int, tuple[Victim, list[Check]]] = {}
+    trials = []
+    for image_set in _load_datasets(config, info):
+        overlap = _overlap_checks(image_set, info, config)
+        trials.append(Trial(model, info, EpisodeSampler(image_set, shape, config.seed), config, inspected))
+        trials[-1].note(overlap)
+    return trials
 
 
 def _run_episodes(

@@ -6,15 +6,14 @@ from typing import NamedTuple
 
 from tfadvmeta.errors import UserError
 from tfadvmeta.evaluation import stages
-from tfadvmeta.evaluation.config import EvaluateConfig
+from tfadvmeta.evaluation.config import BLACK_BOX_ATTACKS, EvaluateConfig
 from tfadvmeta.evaluation.result import SkippedAttack
 from tfadvmeta.evaluation.siege import Stage
-from tfadvmeta.evaluation.victim import NEVER
 
-BLACK_BOX_ATTACKS = ("none", "square", "spsa")
 CE_PATIENCE = 5
 MARGIN_PATIENCE = 2
-# After these findings a slope says little: `worst` stops giving up early, and after the first kind it adds Square.
+WARY_FACTOR = 5
+# After these findings a slope says little: `worst` grows more patient, and after the first kind it adds Square.
 MISLEADING_GRADIENTS = {"zero_gradients", "nan_gradients", "black_box_stronger", "large_epsilon_survivors"}
 ROUGH_GRADIENTS = {"gradient_masking", "step_size_sensitive"}
 
@@ -36,11 +35,11 @@ def _on_survivors(stage: Stage) -> Stage:
 
 
 def worst(config: EvaluateConfig, findings: Collection[str] = ()) -> Plan:
-    suspect = not (MISLEADING_GRADIENTS | ROUGH_GRADIENTS).isdisjoint(findings)
+    factor = 1 if (MISLEADING_GRADIENTS | ROUGH_GRADIENTS).isdisjoint(findings) else WARY_FACTOR
     chosen = [
         stages.pgd_stage(paper_pgd(config)),
-        stages.apgd_ce_stage(patience=NEVER if suspect else CE_PATIENCE),
-        stages.margin_stage(patience=NEVER if suspect else MARGIN_PATIENCE),
+        stages.apgd_ce_stage(patience=factor * CE_PATIENCE),
+        stages.margin_stage(patience=factor * MARGIN_PATIENCE),
         stages.extended_stage(),
     ]
     if MISLEADING_GRADIENTS.isdisjoint(findings):

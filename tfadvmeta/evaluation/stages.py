@@ -59,7 +59,7 @@ def _apgd_on_each_rival(siege: Siege, **options: Any) -> None:
 
 
 def _patience_note(patience: int) -> str:
-    return "" if patience == NEVER else ", giving up on queries that settle far from the boundary"
+    return "" if patience == NEVER else f", giving up from step {patience} on queries far from the boundary"
 
 
 def fgsm_stage() -> Stage:
@@ -81,7 +81,7 @@ def apgd_ce_stage(steps: int = APGD_STEPS, patience: int = NEVER) -> Stage:
         "apgd-ce",
         f"APGD on cross-entropy, {steps} steps{_patience_note(patience)}",
         lambda siege: _apgd(siege, steps=steps, patience=patience, attempt=1),
-        passes=steps * (0.6 if patience == NEVER else 0.15),
+        passes=min(0.6 * steps, 10 + patience),
     )
 
 
@@ -90,7 +90,7 @@ def margin_stage(steps: int = MARGIN_STEPS, patience: int = NEVER) -> Stage:
         "margin",
         f"APGD on each rival's lead over the true class, {steps} steps a rival{_patience_note(patience)}",
         lambda siege: _apgd_on_each_rival(siege, steps=steps, patience=patience),
-        passes=steps * (2.4 if patience == NEVER else 0.5),
+        passes=min(2.4 * steps, 10 + 3 * patience),
     )
 
 
@@ -100,7 +100,7 @@ def extended_stage() -> Stage:
             before, candidates = siege.standing.sum(), siege.promising.copy()
             siege.promising[:] = False
             options = {"rivals": scores.NEAREST_RIVAL, "start": siege.images, "attempt": attempt}
-            siege.attempt(apgd, candidates, steps=steps, step_size=siege.epsilon / 2, **options)
+            siege.attempt(apgd, candidates, steps=steps, step_size=siege.epsilon / 4, **options)
             if siege.standing.sum() == before:
                 return
         siege.converged = not (siege.standing & siege.promising).any()

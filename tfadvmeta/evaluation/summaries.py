@@ -50,7 +50,7 @@ def per_class(records: Sequence[EpisodeRecord], class_names: Sequence[str]) -> l
     return results
 
 
-def _mean_over_datasets(parts: Sequence[Accuracy]) -> Accuracy:
+def mean_over_datasets(parts: Sequence[Accuracy]) -> Accuracy:
     """Data sets are sampled independently, so their variances add."""
     widths = [part["ci95"] for part in parts if part["ci95"] is not None]
     width = float(np.linalg.norm(widths)) / len(parts) if len(widths) == len(parts) else None
@@ -59,12 +59,12 @@ def _mean_over_datasets(parts: Sequence[Accuracy]) -> Accuracy:
 
 def average(datasets: Sequence[DatasetResult]) -> Summary:
     """Each data set weighs the same. `by_attack` keeps the attacks that ran on all of them."""
-    clean = _mean_over_datasets([dataset["clean"] for dataset in datasets])
+    clean = mean_over_datasets([dataset["clean"] for dataset in datasets])
     robust = []
     for rows in zip(*(dataset["robust"] for dataset in datasets), strict=True):
         shared = [name for name in rows[0]["by_attack"] if all(name in row["by_attack"] for row in rows)]
         by_attack = {name: float(np.mean([row["by_attack"][name] for row in rows])) for name in shared}
-        robust.append(_robust(rows[0]["epsilon"], _mean_over_datasets(rows), clean, by_attack))
+        robust.append(_robust(rows[0]["epsilon"], mean_over_datasets(rows), clean, by_attack))
     return {
         "episodes": datasets[0]["episodes"],
         "clean": clean,

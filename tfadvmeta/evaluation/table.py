@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Sequence
 
+from tfadvmeta.evaluation.config import ENSEMBLES
 from tfadvmeta.evaluation.result import Accuracy, DatasetResult, Result, Summary
 
 WIDTH = 100
@@ -23,12 +24,12 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
-def _columns(rows: Sequence[Sequence[str]]) -> list[str]:
+def columns(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["   ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows]
 
 
-def _paragraph(text: str) -> list[str]:
+def paragraph(text: str) -> list[str]:
     return textwrap.wrap(printable(text), WIDTH, subsequent_indent="  ")
 
 
@@ -54,7 +55,7 @@ def _figures(result: Result) -> list[str]:
     if len(named) > 1:
         named.append(("average", result))
     if not result["robust"]:
-        return _columns([["data set", "clean"], *([name, format_accuracy(part["clean"])] for name, part in named)])
+        return columns([["data set", "clean"], *([name, format_accuracy(part["clean"])] for name, part in named)])
     attacks = {attack["name"]: attack["alone"] for dataset in result["datasets"] for attack in dataset["attacks"]}
     shown = attacks if len(attacks) > 1 else {}
     rows = [["data set", "epsilon", "clean", "robust", "F0.5", *("+" * (not shown[name]) + name for name in shown)]]
@@ -65,16 +66,18 @@ def _figures(result: Result) -> list[str]:
             figures = format_accuracy(part["clean"]), format_accuracy(robust), f"{100 * robust['f_beta']:.2f}"
             rows.append([name, format_epsilon(robust["epsilon"]), *figures, *own])
     legend = ["A + marks an attack on the survivors of those to its left."] if not all(shown.values()) else []
-    return [*_columns(rows), *legend]
+    return [*columns(rows), *legend]
 
 
 def _remarks(datasets: Sequence[DatasetResult]) -> list[str]:
     notes = [f"Note on {dataset['name']}: {dataset['note']}" for dataset in datasets if dataset["note"]]
     skipped = [f"Skipped {s['name']}: {s['reason']}." for dataset in datasets for s in dataset["skipped_attacks"]]
+    if datasets[0]["protocol"]["threat"]["attack"] not in (*ENSEMBLES, "none", "square"):
+        notes.append("One attack alone can overstate robustness; --attack=worst gives the figure to rely on.")
     return [*notes, *dict.fromkeys(skipped)]
 
 
 def format_result(result: Result) -> str:
     warnings = [f"WARNING ({warning['code']}): {warning['message']}" for warning in result["warnings"]]
-    remarks = [line for text in [*_remarks(result["datasets"]), *warnings] for line in _paragraph(text)]
+    remarks = [line for text in [*_remarks(result["datasets"]), *warnings] for line in paragraph(text)]
     return "\n".join([*_heading(result), "", *_figures(result), *([""] if remarks else []), *remarks])

@@ -9,15 +9,15 @@ from tfadvmeta import __version__
 from tfadvmeta.classifier import Classifier, ModelInfo
 from tfadvmeta.data.episodes import EpisodeSampler
 from tfadvmeta.evaluation import summaries
-from tfadvmeta.evaluation.checks import attack_checks, outcome_checks, sample_tasks
-from tfadvmeta.evaluation.config import EvaluateConfig
+from tfadvmeta.evaluation.checks import attack_checks, outcome_checks, sample_tasks, single_attack_check
+from tfadvmeta.evaluation.config import ENSEMBLES, EvaluateConfig
 from tfadvmeta.evaluation.inspection import INSPECTED_QUERIES, Check, first_queries, gradient_checks, inspect
 from tfadvmeta.evaluation.journal import EpisodeRecord, Journal
 from tfadvmeta.evaluation.plan import make_plan
 from tfadvmeta.evaluation.poisoning import Poisoner
 from tfadvmeta.evaluation.result import AttackRecord, DatasetResult, Protocol
 from tfadvmeta.evaluation.siege import Outcome, attack_queries
-from tfadvmeta.evaluation.victim import Task
+from tfadvmeta.evaluation.victim import Task, Victim
 
 BACKWARD_COST = 2.5  # of a forward and backward pass, in forward passes
 
@@ -33,20 +33,31 @@ class Trial:
     """
 
     def __init__(
-        self, classifier: Classifier, info: ModelInfo, sampler: EpisodeSampler, config: EvaluateConfig
+        self,
+        classifier: Classifier,
+        info: ModelInfo,
+        sampler: EpisodeSampler,
+        config: EvaluateConfig,
+        inspected: dict[int, tuple[Victim, list[Check]]] | None = None,
     ) -> None:
+        """Trials that share `inspected` trace the model once for each image size."""
         self.info, self.sampler, self.config = info, sampler, config
         self.epsilons = config.epsilons(info.epsilon)
-        self.victim, found = inspect(classifier, info, sampler[0], config.norm)
+        self.image_size = sampler.image_set.images.shape[1]
+        inspected = {} if inspected is None else inspected
+        if self.image_size not in inspected:
+            inspected[self.image_size] = inspect(classifier, info, sampler[0], config.norm)
+        self.victim, found = inspected[self.image_size]
         self.checks = {check.code: check for check in found}
         self._sample = self.victim.task(first_queries(sampler[0], INSPECTED_QUERIES), (config.seed,))
         if self.epsilons or config.analysis or config.report:
-            self._note(gradient_checks(self._sample))
+            self.note(gradient_checks(self._sample))
         self.plan = make_plan(config, self.failed())
+        self._sample_survivors: list[np.ndarray] = []
         self._poisoner: Poisoner | None = None
         self._prepare_poisoning()
 
-    def _note(self, checks: list[Check]) -> None:
+    def note(self, checks: list[Check]) -> None:
         self.checks.update({check.code: check for check in checks})
 
     def _prepare_poisoning(self) -> None:
@@ -56,7 +67,7 @@ class Trial:
         if not self._poisoner.has_gradients:
             measured = "the model gives no gradients in its support images"
             meaning = "They met a weak black-box search alone, so the robust accuracy is an upper bound."
-            self._note([Check("no_support_gradients", False, measured, meaning)])
+            self.note([Check("no_support_gradients", False, measured, meaning)])
 
     def failed(self) -> set[str]:
         return {code for code, check in self.checks.items() if not check.passed}
@@ -70,7 +81,8 @@ class Trial:
         """Tries the attacks on a sample, and strengthens the plan where they prove unreliable."""
         if any(self.epsilons) and self.config.target != "support" and "no_gradients" not in self.checks:
             tasks = sample_tasks(self.victim, self.sampler)
-            self._note(attack_checks(tasks, self.config, self.main_epsilon(), self.failed()))
+            checks, self._sample_survivors = attack_checks(tasks, self.config, self.main_epsilon(), self.failed())
+            self.note(checks)
             self.plan = make_plan(self.config, self.failed())
             self._prepare_poisoning()
 
@@ -115,7 +127,7 @@ class Trial:
             "sampling": {
                 "data_fingerprint": image_set.fingerprint,
                 "split": image_set.split,
-                "image_size": image_set.images.shape[1],
+                "image_size": self.image_size,
                 "ways": config.ways,
                 "shots": config.shots,
                 "queries": self.sampler.shape.queries,
@@ -146,6 +158,11 @@ class Trial:
         checks = dict(self.checks)
         for check in outcome_checks(records, self.config, self.epsilons, self.plan):
             checks[check.code] = check  # every episode outweighs the sample
+        if self._sample_survivors and self.plan.attack not in ENSEMBLES and not self._poisoner:
+            own = [record["standing"][self.epsilons.index(self.main_epsilon())] for record in records]
+            check = single_attack_check(self.plan.attack, own, self._sample_survivors, self.main_epsilon())
+            if check.code not in self.failed():
+                checks[check.code] = check
         episodes, image_set = summaries.per_episode(records), self.sampler.image_set
         return {
             "name": image_set.name,

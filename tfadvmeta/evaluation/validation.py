@@ -53,6 +53,7 @@ class Validator:
 
     def _attack(self, task: Task, rows: np.ndarray) -> np.ndarray:
         epsilon = self._epsilon
+        # So short a run has no time to halve APGD's usual first step of 2ε down to one that suits a rough model.
         return task.search(
-            apgd, rows, epsilon, steps=STEPS, step_size=epsilon, rivals=NEAREST_RIVAL, patience=PATIENCE
+            apgd, rows, epsilon, steps=STEPS, step_size=epsilon / 4, rivals=NEAREST_RIVAL, patience=PATIENCE
         ).images

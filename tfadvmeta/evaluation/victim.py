@@ -45,6 +45,17 @@ def verdict(logits: np.ndarray, labels: np.ndarray) -> Verdict:
     return Verdict(*(part.numpy() for part in _verdict(logits, labels)))
 
 
+def _never_alone(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives `function(state, *batches)` a lone row twice: oneDNN is many times slower on one image than on two."""
+
+    def doubled(state: Any, *batches: tf.Tensor) -> Any:
+        again = tf.cast(tf.shape(batches[0])[0] == 1, tf.int32)
+        outputs = function(state, *(tf.concat([batch, batch[:again]], 0) for batch in batches))
+        return tf.nest.map_structure(lambda part: part[: tf.shape(part)[0] - again], outputs)
+
+    return doubled
+
+
 class Victim:
     """`whole_batch` is for models whose answer varies by chance or with the other queries.
 
@@ -68,7 +79,7 @@ class Victim:
         self._state = tf.nest.map_structure(
             lambda part: None if part is None else tf.TensorSpec(part.shape, part.dtype), self.adapt.structured_outputs
         )
-        self.forward = own_graph(classifier.logits).get_concrete_function(self._state, self._images)
+        self.forward = own_graph(_never_alone(classifier.logits)).get_concrete_function(self._state, self._images)
         self._backward: dict[Goal, Any] = {}
         self._searches: dict[tuple[Search, Goal], Any] = {}
 
@@ -88,7 +99,7 @@ class Victim:
 
         if goal not in self._backward:
             specs = (self._state, self._images, _INTEGERS, _INTEGERS)
-            self._backward[goal] = own_graph(climb).get_concrete_function(*specs)
+            self._backward[goal] = own_graph(_never_alone(climb)).get_concrete_function(*specs)
         return self._backward[goal]
 
     def compiled(self, search: Search, goal: Goal) -> Any:
