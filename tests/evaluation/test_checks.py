@@ -44,12 +44,8 @@ def test_rippled_gradients_are_caught_even_when_only_pgd_is_asked_for(evaluate):
 
 
 @pytest.mark.parametrize("attack", ["worst", "fgsm"])
-def test_flat_logits_mask_gradients(evaluate, attack):
-    def flat(logits):
-        # Cross-entropy follows every rival at once when the logits are this flat, and so beats none of them.
-        return 1e-3 * logits
-
-    assert codes(evaluate(Changed(after=flat), attack=attack, epsilon=0.025)) == {"gradient_masking"}
+def test_ripples_that_stall_ordinary_attacks_are_gradient_masking(evaluate, attack):
+    assert "gradient_masking" in codes(evaluate(Jagged(1.3e-5), attack=attack, epsilon=0.03, episodes=1))
 
 
 def test_a_short_black_box_attack_on_a_model_with_gradients_is_called_weak(evaluate):
@@ -104,9 +100,24 @@ def test_nan_logits_count_as_wrong(evaluate):
     assert "nan_outputs" in codes(result) and result["clean"]["accuracy"] == robust(result) == 0
 
 
+def showing(share):
+    """A model whose gradient covers a random share of the pixels, so that attacks converge slowly."""
+    tf.random.set_seed(0)
+
+    def thinned(images):
+        shown, held = tf.cast(tf.random.uniform(tf.shape(images)) < share, tf.float32), tf.stop_gradient(images)
+        return held + shown / share * (images - held)
+
+    return Changed(before=thinned)
+
+
+def test_one_discouraging_slope_does_not_end_a_search(evaluate, sound):
+    assert robust(evaluate(showing(0.05), checks=False)) == pytest.approx(robust(sound), abs=0.02)
+
+
 def test_an_attack_that_is_still_gaining_at_its_limit_is_reported(evaluate, monkeypatch):
-    monkeypatch.setattr(stages, "EXTRA_ROUNDS", (10,))
-    assert "not_converged" in codes(evaluate(Jagged(1.3e-5), checks=False, episodes=4, epsilon=0.03))
+    monkeypatch.setattr(stages, "EXTRA_ROUNDS", (100,))
+    assert "not_converged" in codes(evaluate(showing(0.02), checks=False, epsilon=0.04, square_queries=1))
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,7 @@ class _Memory(NamedTuple):
     step_size: tf.Tensor
     first_level: tf.Tensor
     best_level: tf.Tensor
+    streak: tf.Tensor  # of steps out of reach
 
 
 def checkpoint_windows(steps: tf.Tensor) -> tf.Tensor:
@@ -36,8 +37,8 @@ def checkpoint_windows(steps: tf.Tensor) -> tf.Tensor:
 def apgd(probe: Probe, clean: tf.Tensor, start: tf.Tensor, ball: Ball, budget: Budget) -> Found:
     """The published attack has `step_size` 2ε and a `patience` beyond `steps`.
 
-    With less patience, an image is given up once even a linear score would leave it well short of the
-    boundary. A jagged score has steep slopes, so a model that masks its gradients that way gets every step.
+    With less patience, an image is given up once, step after step, even a linear score would leave it well short
+    of the boundary. A jagged score has steep slopes, so a model that masks its gradients that way gets every step.
     """
     windows = checkpoint_windows(budget.steps)
     checkpoints = tf.cumsum(windows)
@@ -67,6 +68,7 @@ def apgd(probe: Probe, clean: tf.Tensor, start: tf.Tensor, ball: Ball, budget: B
         headroom = ball.headroom(images, reading.slope, clean)
         reach = level + tf.reduce_sum(headroom, list(range(1, headroom.shape.rank)))
         out_of_reach = tf.maximum(reach, best_level) + UNEXPLORED_SHARE * (best_level - first_level) < 0
+        streak = tf.where(out_of_reach, memory.streak + 1, 0)
 
         memory = _Memory(
             previous=here,
@@ -80,8 +82,9 @@ def apgd(probe: Probe, clean: tf.Tensor, start: tf.Tensor, ball: Ball, budget: B
             step_size=step_size,
             first_level=first_level,
             best_level=best_level,
+            streak=streak,
         )
-        return Move(following, memory, hopeless=out_of_reach & (step >= budget.patience), promising=reach > 0)
+        return Move(following, memory, hopeless=streak > budget.patience, promising=reach > 0)
 
     zeros = tf.zeros(tf.shape(clean)[:1])
     memory = _Memory(
@@ -96,5 +99,6 @@ def apgd(probe: Probe, clean: tf.Tensor, start: tf.Tensor, ball: Ball, budget: B
         step_size=zeros + budget.step_size,
         first_level=zeros,
         best_level=zeros - float("inf"),
+        streak=tf.zeros_like(zeros, tf.int32),
     )
     return run(probe.climb, advance, clean, start, memory, budget.steps)

@@ -33,7 +33,7 @@ class Budget(NamedTuple):
     steps: tf.Tensor
     step_size: tf.Tensor
     seed: tf.Tensor
-    patience: tf.Tensor  # APGD may give an image up from this step on
+    patience: tf.Tensor  # APGD gives up an image that stays out of reach for more steps than this
     elapsed: tf.Tensor  # the steps that earlier calls took, when a Square search is continued
 
 

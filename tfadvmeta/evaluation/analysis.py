@@ -71,7 +71,9 @@ def accuracy_curve(tasks: list[Task], epsilon: float, plan: Plan) -> EpsilonCurv
     return {
         "attack": plan.attack,
         "episodes": len(tasks),
-        "points": [{"epsilon": radius, **mean_accuracy(row)} for radius, row in zip(radii, accuracies, strict=True)],
+        "points": [
+            {"epsilon": radius, **mean_accuracy(list(row))} for radius, row in zip(radii, accuracies, strict=True)
+        ],
     }
 
 
@@ -82,7 +84,7 @@ def loss_surfaces(task: Task, outcome: Outcome, epsilon: float, class_names: lis
         clean = task.images[row]
         attack, across = (
             tf.math.divide_no_nan(epsilon * direction, ball.distance(direction, 0.0)).numpy()
-            for direction in (outcome.images[row] - clean, random.choice(np.float32([-1, 1]), clean.shape))
+            for direction in (outcome.images[row] - clean, random.choice(np.array([-1, 1], np.float32), clean.shape))
         )
         grid = [clean + first * attack + second * across for first in SURFACE_OFFSETS for second in SURFACE_OFFSETS]
         logits = task.logits(np.clip(grid, 0, 1).astype(np.float32))

@@ -131,7 +131,7 @@ def _prepare_trials(model: Classifier, info: ModelInfo, config: EvaluateConfig) 
 def _run_episodes(
     trials: list[Trial], episodes: int, config: EvaluateConfig, say: Callable[[str], None]
 ) -> list[Journal]:
-    seconds = episodes * sum(trial.seconds_per_episode() for trial in trials)
+    seconds = sum(trial.estimated_seconds(episodes) for trial in trials)
     names = ", ".join(trial.sampler.image_set.name for trial in trials)
     say(f"{trials[0].plan.attack} on {episodes} episodes of {names}: roughly {tqdm.format_interval(seconds)} left")
     if config.checks and trials[0].epsilons:

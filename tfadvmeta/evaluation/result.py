@@ -186,6 +186,8 @@ class Result(Summary):
 def read_result(path: Path) -> Result:
     content = read_json(path, FORMAT_VERSION)
     _check_shape(content, Result, f"{path}: result")
+    if not content["datasets"]:
+        raise UserError(f"{path}: result.datasets is empty")
     return typing.cast(Result, content)
 
 
@@ -196,7 +198,8 @@ def _check_shape(value: Any, kind: Any, where: str) -> None:
             _check_shape(value, arguments[0], where)
         return
     expected = dict if typing.is_typeddict(kind) else origin or kind
-    if not isinstance(value, (int, float) if expected is float else expected):
+    fits = isinstance(value, (int, float) if expected is float else expected)
+    if not fits:
         raise UserError(f"{where} should be of type {expected.__name__}")
     if origin:
         for key, item in enumerate(value) if origin is list else value.items():

@@ -59,7 +59,7 @@ def _apgd_on_each_rival(siege: Siege, **options: Any) -> None:
 
 
 def _patience_note(patience: int) -> str:
-    return "" if patience == NEVER else f", giving up from step {patience} on queries far from the boundary"
+    return "" if patience == NEVER else f", giving up queries that are out of reach {patience + 1} steps running"
 
 
 def fgsm_stage() -> Stage:

@@ -10,10 +10,10 @@ from tfadvmeta.classifier import Classifier, ModelInfo
 from tfadvmeta.data.episodes import EpisodeSampler
 from tfadvmeta.evaluation import summaries
 from tfadvmeta.evaluation.checks import attack_checks, outcome_checks, sample_tasks, single_attack_check
-from tfadvmeta.evaluation.config import ENSEMBLES, EvaluateConfig
+from tfadvmeta.evaluation.config import ENSEMBLES, LARGE_IMAGE, EvaluateConfig
 from tfadvmeta.evaluation.inspection import INSPECTED_QUERIES, Check, first_queries, gradient_checks, inspect
 from tfadvmeta.evaluation.journal import EpisodeRecord, Journal
-from tfadvmeta.evaluation.plan import make_plan
+from tfadvmeta.evaluation.plan import make_plan, worst
 from tfadvmeta.evaluation.poisoning import Poisoner
 from tfadvmeta.evaluation.result import AttackRecord, DatasetResult, Protocol
 from tfadvmeta.evaluation.siege import Outcome, attack_queries
@@ -86,17 +86,21 @@ class Trial:
             self.plan = make_plan(self.config, self.failed())
             self._prepare_poisoning()
 
-    def seconds_per_episode(self) -> float:
-        """A rough guess, for use before the first episode has ended."""
+    def estimated_seconds(self, episodes: int) -> float:
+        """A rough guess from one timed pass, for use before the first episode has ended."""
         started = time.perf_counter()
         self._sample.logits(self._sample.images)
         forward = (time.perf_counter() - started) / len(self._sample.images)
-        shape = self.sampler.shape
-        right = max(self._sample.correct.mean(), 1 / shape.ways) * shape.ways * shape.queries
-        images = shape.ways * (shape.shots + shape.queries)
-        on_queries = right * sum(stage.passes for stage in self.plan.stages)
-        passes = {"queries": on_queries, "support": 70 * images, "both": 50 * images + 1.5 * on_queries}
-        return forward * (images + BACKWARD_COST * passes[self.config.target] * len(self.epsilons))
+        config, shape = self.config, self.sampler.shape
+        right = max(self._sample.correct.mean(), 1 / shape.ways)
+        queries, images = shape.ways * shape.queries, shape.ways * (shape.shots + shape.queries)
+        on_queries = right * queries * sum(stage.passes for stage in self.plan.stages)
+        passes = {"queries": on_queries, "support": 70 * images, "both": 50 * images + 1.5 * on_queries}[config.target]
+        # The checks and the analysis cost about as much as `worst` does on so many queries.
+        extra_queries = 150 * config.checks + 12 * queries * bool(config.analysis or config.report)
+        extra = right * extra_queries * sum(stage.passes for stage in worst(config).stages)
+        extra *= bool(self.epsilons) / (3 if self.image_size > LARGE_IMAGE else 1)
+        return forward * (episodes * images + BACKWARD_COST * (episodes * passes * len(self.epsilons) + extra))
 
     def task(self, number: int) -> Task:
         return self.victim.task(self.sampler[number], (self.config.seed, number))

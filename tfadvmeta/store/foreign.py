@@ -74,8 +74,8 @@ def from_callable(classify: Classify, gradient: Gradient | None = None) -> OneCa
 
     def both_slopes(*arrays: np.ndarray) -> list[np.ndarray]:
         slopes = gradient(*map(np.array, arrays))
-        pair = slopes if isinstance(slopes, tuple) else (np.zeros_like(arrays[0]), slopes)
-        pair = [np.asarray(slope, np.float32) for slope in pair]
+        given = slopes if isinstance(slopes, tuple) else (np.zeros_like(arrays[0]), slopes)
+        pair = [np.asarray(slope, np.float32) for slope in given]
         if [slope.shape for slope in pair] != [arrays[0].shape, arrays[2].shape]:
             raise ValueError(f"the gradient callable returned shape {pair[-1].shape} for images of {arrays[2].shape}")
         return pair
