@@ -67,11 +67,13 @@ def test_numbers_survive_the_command_line(epsilon, seed):
         (["--flagfile=loop.cfg"], "loop.cfg: the flagfile includes itself"),
         (["--flagfile=bare.cfg"], "bare.cfg, line 2: expected --name=value"),
         (["--flagfile=wide.cfg"], "wide.cfg: not UTF-8"),
+        (["--flagfile=empty.cfg"], "empty.cfg: the flagfile is empty"),
         (["stray"], "unexpected argument 'stray'"),
     ],
 )
 def test_bad_flags_get_one_line(arguments, message, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    Path("empty.cfg").touch()
     Path("loop.cfg").write_text("--flagfile=loop.cfg")
     Path("bare.cfg").write_text("--seed=1\nsteps: 3")
     Path("wide.cfg").write_text("--seed=1", encoding="utf-16")

@@ -42,7 +42,9 @@ def expand(arguments: Sequence[str], folder: Path = Path(), parents: tuple[Path,
 
 
 def _read(path: Path) -> Iterator[str]:
-    for number, raw in enumerate(read_text(path).splitlines(), 1):
+    if not (text := read_text(path)).strip():
+        raise UserError(f"{path}: the flagfile is empty")
+    for number, raw in enumerate(text.splitlines(), 1):
         line = raw.strip()
         if not line or line.startswith(("#", "//")):
             continue

@@ -186,3 +186,13 @@ def test_collapsed_embeddings_have_no_spread():
     assert objective(task, SEED).metrics["embedding_spread"] > 0.01
     objective.learner.encoder.weights[-2].assign(tf.zeros(4))
     assert objective(task, SEED).metrics["embedding_spread"] < 1e-6
+
+
+@pytest.mark.parametrize("method", ["mdat", "kld", "aq"])
+def test_diverged_weights_give_a_nan_loss_and_no_error_from_a_solver(method):
+    objective, task = prepared(method=method, attack_steps=1)
+    objective.learner.encoder.weights[-1].assign(tf.fill([4], np.nan))
+    with tf.GradientTape() as tape:
+        total = sum(objective(task, SEED).terms.values())
+    assert np.isnan(total)
+    assert np.isnan(tape.gradient(total, objective.learner.encoder.weights[-1])).any()

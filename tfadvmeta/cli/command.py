@@ -1,6 +1,7 @@
 """Runs a job from the command line: one flag for each field of its settings, and errors as one line."""
 
 import dataclasses
+import io
 import sys
 import textwrap
 from collections.abc import Callable, Sequence
@@ -61,6 +62,8 @@ def run(
 ) -> int:
     """Returns the exit status."""
     arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show must not end a run
     if {"-h", "--help", "--helpfull"} & set(arguments):
         print(help_text(kind, usage, full="--helpfull" in arguments))
         return 0

@@ -32,7 +32,8 @@ class Ridge(ScaledLearner):
     def fit_head(self, support: Features, members: tf.Tensor) -> Tensors:
         rows = support.embedding
         gram = tf.matmul(rows, rows, transpose_b=True) + self.PENALTY * tf.eye(tf.shape(rows)[0], dtype=rows.dtype)
-        return [self.scale * tf.matmul(rows, tf.linalg.solve(gram, members), transpose_a=True)]
+        duals = tf.linalg.cholesky_solve(tf.linalg.cholesky(gram), members)  # `solve` would raise on NaN
+        return [self.scale * tf.matmul(rows, duals, transpose_a=True)]
 
     def head_logits(self, head: Tensors, features: Features) -> tf.Tensor:
         return tf.matmul(features.embedding, head[0])

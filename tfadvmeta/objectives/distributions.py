@@ -28,7 +28,9 @@ def _regular(covariance: tf.Tensor) -> tf.Tensor:
 def task_conditioned(clean: tf.Tensor, attacked: tf.Tensor, support: tf.Tensor) -> tf.Tensor:
     """MDAT's Eq. 5 and 6: dᵀPd + tr((DP)²), where P is the precision of all support descriptors."""
     channels = support.shape[-1]
-    precision = tf.linalg.inv(_regular(moments(tf.reshape(support, [-1, channels]))[1]))
+    # By Cholesky, which passes NaN on to the loop's check where `inv` would raise.
+    root = tf.linalg.cholesky(_regular(moments(tf.reshape(support, [-1, channels]))[1]))
+    precision = tf.linalg.cholesky_solve(root, tf.eye(channels, dtype=root.dtype))
     mean_gap, covariance_gap = _gaps(clean, attacked)
     whitened = tf.reshape(tf.matmul(tf.reshape(covariance_gap, [-1, channels]), precision), [-1, channels, channels])
     first_order = tf.reduce_sum(tf.matmul(mean_gap, precision) * mean_gap, 1)

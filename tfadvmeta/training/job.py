@@ -62,9 +62,9 @@ def run_training(config: TrainConfig, network: keras.Model | None = None) -> Pro
         if loop.progress.step == config.steps:
             say(f"{run.path} has finished its {config.steps} steps. A larger --steps extends it.")
             return loop.progress
-        run.write({"config": settings, "data": data, "validation": size})
         if network is not None:
             save_network(network, run.backbone)
+        run.write({"config": settings, "data": data, "validation": size})
         _introduce(objective, train, say)
         if earlier and config.steps > earlier["config"]["steps"]:
             say(f"Extending from {earlier['config']['steps']} to {config.steps} steps, on the stretched schedule.")
