@@ -4,8 +4,8 @@ from tfadvmeta.objectives.episodic import EpisodicObjective
 from tfadvmeta.training.config import TrainConfig
 
 CLEAN_SHARE, ATTACK_SHARE = 0.02, 0.035
-# In forward passes of one image: about 30 gradient steps on the queries that survive.
-ATTACK_COST = 30
+# In forward passes a query. Most searches end within a few steps, broken or out of reach.
+ATTACK_COST = 15
 
 
 def validation_size(objective: EpisodicObjective, config: TrainConfig) -> dict[str, int]:

@@ -56,7 +56,9 @@ def run_training(config: TrainConfig, network: keras.Model | None = None) -> Pro
 
     stepper = Stepper(objective, learner.trainable_variables, config)
     validate = functools.partial(validator.run, **size) if validator else None
-    loop = Loop(config, run, learner.variables, stepper, task, validate, say)
+    # Choosing an undefended baseline by its robustness would defend it a little.
+    robust_weight = 0.5 if objective.attacks else 0.0
+    loop = Loop(config, run, learner.variables, stepper, task, validate, robust_weight, say)
     with run.locked():
         loop.restore()
         if loop.progress.step == config.steps:

@@ -42,6 +42,7 @@ class Loop:
     stepper: Stepper
     batch: Callable[[int], Any]  # a pure function of the batch's number
     validate: Callable[[], Validation] | None
+    robust_weight: float  # of robust accuracy against clean, in choosing the best checkpoint
     say: Callable[[str], None]
     progress: Progress = dataclasses.field(default_factory=Progress)
 
@@ -110,7 +111,7 @@ class Loop:
         assert self.validate is not None
         progress, started = self.progress, time.perf_counter()
         result = self.validate()
-        score = (result.clean + result.robust) / 2
+        score = (1 - self.robust_weight) * result.clean + self.robust_weight * result.robust
         best = score >= max((earlier["score"] for earlier in progress.validations), default=0.0)
         progress.validations.append(
             {"step": progress.step, "clean": result.clean, "robust": result.robust, "score": score}
