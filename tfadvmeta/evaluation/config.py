@@ -30,7 +30,7 @@ PAPER_TESTS = {"mdat": PaperTest(3000, 10, (0.003, 0.007, 0.01)), "mavrl": Paper
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EvaluateConfig(Settings):
-    model: str | None = setting(None, "A run folder, a SavedModel folder or a shipped model's name.", main=True)
+    model: str | None = setting(None, "A run folder or a SavedModel folder.", main=True)
     dataset: tuple[str, ...] = setting(
         (), "Benchmark names or paths, separated by commas. Default: the model's own.", main=True
     )
