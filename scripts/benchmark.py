@@ -69,8 +69,8 @@ def run_ours(name: str, arguments: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         if name.startswith("eval"):
             module, flags = "evaluate", [*flags, f"--model={arguments.model}"]
-        else:  # so short a run writes summaries at every step
-            module, flags = "train", [*flags, f"--run_dir={scratch}", "--steps=100", "--validate_every=0", "--quiet"]
+        else:
+            module, flags = "train", [*flags, f"--run_dir={scratch}", "--steps=1000", "--validate_every=0", "--quiet"]
         main = importlib.import_module(f"tfadvmeta.{module}").main
         seconds = time_between_episodes(lambda: main(flags), WORKLOADS[name].repeats)
     print(json.dumps({"seconds": seconds, "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024}))

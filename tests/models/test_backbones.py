@@ -5,6 +5,7 @@ import tensorflow as tf
 from scipy import signal
 from small import SIZE, dropout_network, random_episode, small_learner
 
+from tfadvmeta.backbones import winograd
 from tfadvmeta.backbones.layers import ConvBlock, measuring
 from tfadvmeta.backbones.networks import build_network
 from tfadvmeta.errors import UserError
@@ -101,3 +102,30 @@ def test_batch_norm_that_cannot_be_swapped_is_refused():
 def test_a_model_for_another_size_is_refused():
     with pytest.raises(UserError, match=f"does not take {SIZE} px"):
         small_learner(dropout_network(SIZE * 2))
+
+
+@pytest.mark.parametrize("side", [4, 5, 8, 21])
+def test_winograd_is_a_convolution_to_second_order(side):
+    random = np.random.default_rng(side)
+    inputs = [tf.constant(random.normal(size=shape)) for shape in [(2, side, side, 3), (3, 3, 3, 5)]]
+
+    def derivatives(convolve):
+        with tf.GradientTape() as outer:
+            outer.watch(inputs)
+            with tf.GradientTape() as inner:
+                inner.watch(inputs)
+                output = convolve(*inputs)
+                loss = tf.reduce_sum(tf.sin(output))
+            slopes = inner.gradient(loss, inputs)
+            size = tf.linalg.global_norm(slopes)
+        return [output, *slopes, *outer.gradient(size, inputs)]
+
+    direct = derivatives(lambda maps, kernel: tf.nn.conv2d(maps, kernel, 1, "SAME"))
+    for ours, theirs in zip(derivatives(winograd.convolve), direct, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-9)
+
+
+def test_training_takes_winograds_path_and_gets_the_same_features():
+    encoder, images = small_learner(width=32)[0].encoder, random_episode().query_images
+    direct, fast = (encoder(encoder.weights, None, images, seed).descriptors for seed in (None, tf.constant([0, 0])))
+    assert 0 < np.abs(direct - fast).max() < 2e-4

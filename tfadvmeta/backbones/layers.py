@@ -8,6 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfadvmeta.backbones import winograd
 from tfadvmeta.runtime import under_xla
 
 _MEASURING = contextvars.ContextVar("measuring", default=False)
@@ -53,7 +54,7 @@ class BatchNorm(keras.layers.Layer):
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
         return input_shape
 
-    def call(self, features: tf.Tensor) -> tf.Tensor:
+    def call(self, features: tf.Tensor, training: bool = False) -> tf.Tensor:
         if _MEASURING.get():
             self._measure(features)
         scale, shift = self._affine()
@@ -101,13 +102,13 @@ class ConvBlock(BatchNorm):
         sides = (-(-side // self.stride) // (2 if self.pool else 1) for side in input_shape[1:3])
         return (input_shape[0], *sides, self.filters)
 
-    def call(self, features: tf.Tensor) -> tf.Tensor:
+    def call(self, features: tf.Tensor, training: bool = False) -> tf.Tensor:
         kernel = self.kernel.value
         narrow_input = self.stride == 1 and self.size**2 * features.shape[-1] <= self.filters
         if _MEASURING.get() and not narrow_input:
             # With gamma's sign in the kernel, what is left of the scale is positive and commutes with pooling.
             sign = 1 - 2 * tf.cast(self.gamma.value < 0, kernel.dtype)
-            features = tf.nn.conv2d(features, kernel * sign, self.stride, "SAME")
+            features = self._convolve(features, kernel * sign, training)
             self._measure(features)
             self.mean.assign(self.mean.value * sign)
             scale, shift = self._affine()
@@ -116,9 +117,14 @@ class ConvBlock(BatchNorm):
             if _MEASURING.get():
                 self._measure_from_patches(features)
             scale, shift = self._affine()
-            features = self._pooled(tf.nn.conv2d(features, kernel * scale, self.stride, "SAME"))
+            features = self._pooled(self._convolve(features, kernel * scale, training))
         features = tf.nn.bias_add(features, shift)
         return features if self.slope is None else tf.nn.leaky_relu(features, self.slope)
+
+    def _convolve(self, features: tf.Tensor, kernel: tf.Tensor, training: bool) -> tf.Tensor:
+        if training and self.stride == 1 and not under_xla() and winograd.pays_off(features, kernel):
+            return winograd.convolve(features, kernel)
+        return tf.nn.conv2d(features, kernel, self.stride, "SAME")
 
     def _pooled(self, features: tf.Tensor) -> tf.Tensor:
         return max_pool(features) if self.pool else features
