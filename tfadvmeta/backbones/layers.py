@@ -55,21 +55,21 @@ class BatchNorm(keras.layers.Layer):
         return input_shape
 
     def call(self, features: tf.Tensor, training: bool = False) -> tf.Tensor:
-        if _MEASURING.get():
-            self._measure(features)
-        scale, shift = self._affine()
-        return features * scale + shift
+        centred = self._measure(features) if _MEASURING.get() else features - self.mean.value
+        return centred * self._scale() + self.beta.value
 
-    def _measure(self, features: tf.Tensor) -> None:
+    def _measure(self, features: tf.Tensor) -> tf.Tensor:
+        """Returns the centred features. Going on from those leaves the backward pass one tensor less to keep."""
         rows = tf.reshape(features, [-1, features.shape[-1]])
         count = tf.cast(tf.shape(rows)[0], rows.dtype)
         mean = tf.reduce_sum(rows, 0) / count
+        centred = tf.nn.bias_add(rows, -mean)
         self.mean.assign(mean)
-        self.variance.assign(tf.reduce_sum(tf.square(tf.nn.bias_add(rows, -mean)), 0) / count)
+        self.variance.assign(tf.reduce_sum(tf.square(centred), 0) / count)
+        return tf.reshape(centred, [-1, *features.shape[1:]])
 
-    def _affine(self) -> tuple[tf.Tensor, tf.Tensor]:
-        scale = self.gamma.value * tf.math.rsqrt(self.variance.value + self.epsilon)
-        return scale, self.beta.value - self.mean.value * scale
+    def _scale(self) -> tf.Tensor:
+        return self.gamma.value * tf.math.rsqrt(self.variance.value + self.epsilon)
 
 
 class ConvBlock(BatchNorm):
@@ -108,17 +108,18 @@ class ConvBlock(BatchNorm):
         if _MEASURING.get() and not narrow_input:
             # With gamma's sign in the kernel, what is left of the scale is positive and commutes with pooling.
             sign = 1 - 2 * tf.cast(self.gamma.value < 0, kernel.dtype)
-            features = self._convolve(features, kernel * sign, training)
-            self._measure(features)
+            centred = self._measure(self._convolve(features, kernel * sign, training))
             self.mean.assign(self.mean.value * sign)
-            scale, shift = self._affine()
-            features = self._pooled(features) * (scale * sign)
+            features, shift = self._pooled(centred) * (self._scale() * sign), self.beta.value
         else:
             if _MEASURING.get():
                 self._measure_from_patches(features)
-            scale, shift = self._affine()
+            scale = self._scale()
             features = self._pooled(self._convolve(features, kernel * scale, training))
-        features = tf.nn.bias_add(features, shift)
+            shift = self.beta.value - self.mean.value * scale
+        # TensorFlow's remapper fuses the gradients of a convolution and its bias_add, which at second order can tie
+        # the graph into a cycle. Inner steps always measure, and an export cannot switch the remapper off.
+        features = features + shift if _MEASURING.get() and not self.pool else tf.nn.bias_add(features, shift)
         return features if self.slope is None else tf.nn.leaky_relu(features, self.slope)
 
     def _convolve(self, features: tf.Tensor, kernel: tf.Tensor, training: bool) -> tf.Tensor:

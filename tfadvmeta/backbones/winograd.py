@@ -31,9 +31,13 @@ def _transforms(side: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def pays_off(features: tf.Tensor, kernel: tf.Tensor) -> bool:
-    """On a CPU. The transforms cost more as the map grows, and the saving as the channels do."""
-    _, height, width, channels = features.shape
-    return kernel.shape[0] == 3 and height == width and height >= TILE and channels >= max(32, 3 * height)
+    """On a CPU. The transforms cost more as the map grows, and the saving as the channels do.
+
+    A small batch does not repay the time and memory of a wide layer's transformed kernel, four times the plain one.
+    """
+    count, height, width, channels = features.shape
+    fits = kernel.shape[0] == 3 and height == width >= TILE
+    return fits and channels >= max(32, 3 * height) and (count or 0) * height * width >= 4 * channels
 
 
 def convolve(features: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:

@@ -1,6 +1,7 @@
 """One optimizer update: sum an objective's terms, average over batches, apply once."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import keras
@@ -8,6 +9,17 @@ import tensorflow as tf
 
 from tfadvmeta.objectives.base import Objective
 from tfadvmeta.training.config import TrainConfig
+
+
+@contextlib.contextmanager
+def _without_remapper() -> Iterator[None]:
+    """It can tie a second-order graph into a cycle wherever a user's backbone has a convolution with a bias."""
+    before = tf.config.optimizer.get_experimental_options().get("remapping", True)
+    tf.config.optimizer.set_experimental_options({"remapping": False})
+    try:
+        yield
+    finally:
+        tf.config.optimizer.set_experimental_options({"remapping": before})
 
 
 class Stepper:
@@ -34,7 +46,8 @@ class Stepper:
         """Takes (batch, seed) pairs and returns the mean scalars. Changes nothing where any value is not finite."""
         totals, count = None, 0
         for batch, seed in batches:
-            result = self.differentiate(batch, seed)
+            with _without_remapper():
+                result = self.differentiate(batch, seed)
             totals, count = result if totals is None else self._add(totals, result), count + 1
         finite, scalars = self._apply(totals, tf.constant(count), tf.constant(rate, tf.float32))
         if not finite:
