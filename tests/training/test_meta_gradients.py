@@ -9,6 +9,7 @@ from small import float64, random_episode, scramble, small_learner
 from tfadvmeta.attacks.scores import cross_entropy
 from tfadvmeta.backbones.layers import ConvBlock
 from tfadvmeta.learners.maml import descend
+from tfadvmeta.objectives import recompute
 from tfadvmeta.objectives.episodic import EpisodicObjective
 
 SEED = tf.constant([1, 2], tf.int64)
@@ -115,3 +116,22 @@ def test_the_mdat_loss_detaches_nothing():
         task = objective.task(random_episode(dtype=np.float64), np.random.default_rng(0))
         task = tf.nest.map_structure(tf.constant, task)
         assert_gradients_match(lambda: sum(objective(task, SEED).terms.values()), learner.trainable_variables, False)
+
+
+def test_adapting_again_in_the_backward_pass_changes_no_gradient(monkeypatch):
+    slopes = []
+    with float64():
+        learner, config = two_block_learner(method="at", learner="metasgd")
+        objective = EpisodicObjective(learner, config)
+        task = objective.task(random_episode(size=8, dtype=np.float64), np.random.default_rng(0))
+
+        def differentiate(task):
+            with tf.GradientTape() as tape:
+                loss = sum(objective(task, SEED).terms.values())
+            return tape.gradient(loss, learner.trainable_variables)
+
+        for limit in (np.inf, 0):
+            monkeypatch.setattr(recompute, "LARGE_ENCODER", limit)
+            slopes.append(tf.function(differentiate, autograph=False)(task))
+    for kept, recomputed in zip(*slopes, strict=True):
+        np.testing.assert_allclose(recomputed, kept, atol=1e-10)

@@ -14,6 +14,7 @@ from tfadvmeta.data.augmentation import VIEWS, augment
 from tfadvmeta.learners.base import Learner, Outputs, State
 from tfadvmeta.learners.maml import Maml
 from tfadvmeta.objectives.config import ObjectiveConfig
+from tfadvmeta.objectives.recompute import pays_off, recomputed
 
 
 class Task(NamedTuple):
@@ -51,7 +52,10 @@ class View:
         self.state: State = first.state if first and config.single_encoder else self.adapt(self.support_images)
 
     def adapt(self, support_images: tf.Tensor) -> State:
-        state = self.learner.adapt(support_images, self.task.support_labels, self.config.ways, self._seed)
+        def adapt(images: tf.Tensor) -> State:
+            return self.learner.adapt(images, self.task.support_labels, self.config.ways, self._seed)
+
+        state = recomputed(adapt, support_images) if pays_off(self.learner) else adapt(support_images)
         self.measured.append(state.support.moments)
         return state
 
