@@ -49,6 +49,7 @@ class Stepper:
             with _without_remapper():
                 result = self.differentiate(batch, seed)
             totals, count = result if totals is None else self._add(totals, result), count + 1
+            del result  # a copy of every gradient, which would otherwise live through the next batch
         finite, scalars = self._apply(totals, tf.constant(count), tf.constant(rate, tf.float32))
         if not finite:
             raise FloatingPointError
