@@ -68,8 +68,9 @@ def _classify(
     with tf.control_dependencies([tf.debugging.Assert(holds, [message]) for message, holds in checks.items()]):
         support_images, query_images, ways = tf.identity_n([support_images, query_images, ways])
     size, count = learner.encoder.image_size, tf.shape(query_images)[0]
-    # oneDNN aborts the process on an empty batch, so a blank image stands in for none.
+    # oneDNN aborts the process on an empty batch, and is many times slower on one image than on two.
     query_images = tf.pad(query_images, [[0, tf.cast(count == 0, tf.int32)], [0, 0], [0, 0], [0, 0]])
+    query_images = tf.concat([query_images, query_images[: tf.cast(count < 2, tf.int32)]], 0)
     state = learner.adapt(_resized(support_images, size), support_labels, ways)
     return learner.logits(state, _resized(query_images, size))[:count]
 
