@@ -10,6 +10,7 @@ import argparse
 import contextlib
 import importlib
 import json
+import os
 import resource
 import statistics
 import subprocess
@@ -68,6 +69,7 @@ def run_ours(name: str, arguments: argparse.Namespace) -> None:
     flags = [*WORKLOADS[name].flags.split(), f"--data_dir={arguments.data_dir}"]
     with tempfile.TemporaryDirectory() as scratch:
         if name.startswith("eval"):
+            os.environ["TFADVMETA_CACHE"] = scratch  # or it would resume the evaluation that the last round cut short
             module, flags = "evaluate", [*flags, f"--model={arguments.model}"]
         else:
             module, flags = "train", [*flags, f"--run_dir={scratch}", "--steps=1000", "--validate_every=0", "--quiet"]
