@@ -3,7 +3,7 @@
 source "$(dirname "$0")/environment.sh" ""
 
 python -m tfadvmeta.train --preset=quickstart
-python -m tfadvmeta.evaluate --model=runs/quickstart --episodes=20 --queries=10 --output=runs/quickstart.json
+python -m tfadvmeta.evaluate --model=runs/quickstart --episodes=20 --queries=5 --output=runs/quickstart.json
 
 cat <<'NEXT'
 
