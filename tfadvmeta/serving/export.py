@@ -10,10 +10,9 @@ import tensorflow as tf
 from tfadvmeta.classifier import ModelInfo
 from tfadvmeta.errors import UserError
 from tfadvmeta.learners.base import Learner
+from tfadvmeta.store.foreign import FORMAT_VERSION, INFO_FILE
 
-FORMAT_VERSION = 1
-RECORD = "tfadvmeta.json"
-_OWN_FILES = {RECORD, "saved_model.pb", "fingerprint.pb", "variables", "assets"}
+_OWN_FILES = {INFO_FILE, "saved_model.pb", "fingerprint.pb", "variables", "assets"}
 
 
 def export_model(learner: Learner, info: ModelInfo, path: Path) -> None:
@@ -39,7 +38,7 @@ def export_model(learner: Learner, info: ModelInfo, path: Path) -> None:
         fresh = Path(scratch, "new")
         tf.saved_model.save(module, str(fresh), {"serving_default": serve})
         record = {"format_version": FORMAT_VERSION, "info": dataclasses.asdict(info)}
-        (fresh / RECORD).write_text(json.dumps(record, indent=2), encoding="utf-8")
+        (fresh / INFO_FILE).write_text(json.dumps(record, indent=2), encoding="utf-8")
         if path.exists():
             path.rename(Path(scratch, "old"))
         fresh.rename(path)
@@ -47,7 +46,7 @@ def export_model(learner: Learner, info: ModelInfo, path: Path) -> None:
 
 def check_destination(path: Path) -> None:
     names = {entry.name for entry in path.iterdir()} if path.exists() else set()
-    if names and (RECORD not in names or names - _OWN_FILES):
+    if names and (INFO_FILE not in names or names - _OWN_FILES):
         raise UserError(f"--output={path}: it holds files that are not an earlier export; choose a new folder")
 
 
