@@ -21,7 +21,7 @@ from tfadvmeta.evaluation.result import Result
 from tfadvmeta.flagfiles import preset_settings
 from tfadvmeta.learners.base import Learner
 from tfadvmeta.learners.build import build_learner
-from tfadvmeta.learners.config import GRADIENT_LEARNERS, LEARNERS, ModelConfig
+from tfadvmeta.learners.config import HEADS, ModelConfig
 from tfadvmeta.reports.config import CompareConfig
 from tfadvmeta.reports.job import run_comparison, write_report
 from tfadvmeta.serving.export import export_model
@@ -45,9 +45,8 @@ def load(model: str | Path) -> Classifier:
 
 def with_head(encoder: keras.Model, head: str = "prototypes", image_size: int | None = None) -> Learner:
     """A few-shot classifier from a trained encoder of images in [0, 1], for `evaluate` or `export`."""
-    heads = [name for name in LEARNERS if name not in GRADIENT_LEARNERS]
-    if head not in heads:
-        raise UserError(f"head={head}: choose from {', '.join(heads)}, which need no training")
+    if head not in HEADS:
+        raise UserError(f"head={head}: choose from {', '.join(HEADS)}, which need no training")
     return build_learner(ModelConfig(learner=head, image_size=image_size or describe_network(encoder)[1]), encoder)
 
 

@@ -20,6 +20,8 @@ class ModelInfo:
     image_size: int | None = None
     epsilon: float | None = None
     train_classes: tuple[str, ...] = ()
+    class_names: tuple[str, ...] = ()  # of an ordinary classifier's logits; a few-shot model has none of its own
+    calibration: dict[str, Any] | None = None  # from validation; see evaluation/calibration.py
     step: int | None = None
     fingerprint: str | None = None  # a digest of the weights
     transductive: bool = False  # trained to normalise by the query batch, so queries influence one another

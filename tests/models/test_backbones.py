@@ -54,7 +54,7 @@ def test_networks_have_their_usual_sizes(name, parameters, shape):
 
 
 def test_dn4_keeps_two_blocks_unpooled():
-    assert build_network("conv4", 84, dense=True).output_shape[1:] == (21, 21, 64)
+    assert build_network("conv4", 84, pools=2).output_shape[1:] == (21, 21, 64)
 
 
 def test_too_small_an_image_is_refused():

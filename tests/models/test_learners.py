@@ -10,12 +10,12 @@ from small import random_episode, scramble, small_learner
 from tfadvmeta.backbones.encoder import Features
 from tfadvmeta.classifier import ModelInfo
 from tfadvmeta.errors import UserError
-from tfadvmeta.learners.config import LEARNERS
+from tfadvmeta.learners.config import GRADIENT_LEARNERS, HEADS
 from tfadvmeta.learners.neighbours import nearest
 from tfadvmeta.serving.export import export_model
 
 
-@pytest.fixture(scope="module", params=LEARNERS)
+@pytest.fixture(scope="module", params=[*HEADS, *GRADIENT_LEARNERS])
 def learner(request):
     learner, _ = small_learner(learner=request.param, inner_rate=0.3, inner_steps=1 + (request.param == "maml"))
     scramble(learner)

@@ -48,9 +48,8 @@ NETWORKS: dict[str, Callable[..., keras.KerasTensor]] = {
 }
 
 
-def build_network(name: str, image_size: int, *, width: int = 64, dense: bool = False, seed: int = 0) -> keras.Model:
-    """`dense` halves the map only twice, which leaves DN4 many local descriptors."""
-    pools = 2 if dense else 4
+def build_network(name: str, image_size: int, *, width: int = 64, pools: int = 4, seed: int = 0) -> keras.Model:
+    """`pools` is how often the map is halved. Two leave DN4 many local descriptors."""
     if image_size < 2**pools:
         raise UserError(f"--image_size={image_size}: {name} needs at least {2**pools} pixels")
     random = np.random.default_rng(seed)

@@ -60,8 +60,12 @@ class Learner(abc.ABC):
     @property
     def variables(self) -> dict[str, tf.Variable]:
         """By the names that checkpoints use."""
+        return self.encoder_variables | self.own
+
+    @property
+    def encoder_variables(self) -> dict[str, tf.Variable]:
         groups = {"weight": self.encoder.weights, "untrained": self.encoder.untrained}
-        return {f"{kind}{index}": v for kind, group in groups.items() for index, v in enumerate(group)} | self.own
+        return {f"{kind}{index}": v for kind, group in groups.items() for index, v in enumerate(group)}
 
     @property
     def trainable_variables(self) -> list[tf.Variable]:
@@ -79,10 +83,12 @@ class MetricLearner(Learner):
         self, support_images: tf.Tensor, support_labels: tf.Tensor, ways: int | tf.Tensor, seed: tf.Tensor | None = None
     ) -> State:
         weights, stored = read(self.encoder.weights), read(self.encoder.moments)
-        own_moments = self.transductive or seed is not None
+        own_moments = self.transductive or seed is not None or not self.stores_moments
         support = self.encoder(weights, None if own_moments else stored, support_images, seed)
         members = tf.one_hot(support_labels, ways, dtype=support.embedding.dtype)
-        return State(weights, stored, self.fit_head(support, members), support)
+        return State(
+            weights, stored if self.stores_moments else support.moments, self.fit_head(support, members), support
+        )
 
 
 def read(variables: list[tf.Variable]) -> list[tf.Tensor]:

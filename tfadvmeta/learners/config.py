@@ -7,7 +7,8 @@ from tfadvmeta.settings import Settings, setting
 
 BACKBONES = ("conv4", "resnet12", "resnet12_wide", "resnet18")
 GRADIENT_LEARNERS = ("maml", "fomaml", "metasgd")
-LEARNERS = ("dn4", "prototypes", "ridge", *GRADIENT_LEARNERS)
+HEADS = ("dn4", "prototypes", "ridge", "cosine")  # few-shot heads that need no training, and so suit any encoder
+LEARNERS = (*HEADS, *GRADIENT_LEARNERS, "linear")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -15,6 +16,7 @@ class ModelConfig(Settings):
     learner: str | None = setting(None, "Default: the method's own.", choices=LEARNERS, main=True)
     backbone: str = setting("conv4", f"{', '.join(BACKBONES)}, or a .keras file.", main=True)
     width: int = setting(64, "Channels of the backbone's first block.", low=1, high=1024)
+    pools: int | None = setting(None, "Times the backbone halves the image. Default: 2 for dn4, else 4.", low=0, high=4)
     image_size: int | None = setting(None, "Side in pixels. Default: the data set's own.", low=1, high=1024)
     ways: int = setting(5, "Classes an episode.", low=2, high=1000)
     neighbours: int = setting(3, "DN4's k.", low=1, high=32)
@@ -29,3 +31,7 @@ class ModelConfig(Settings):
         super().__post_init__()
         if self.backbone not in BACKBONES and not self.backbone.endswith(".keras"):
             raise UserError(f"--backbone={self.backbone}: choose from {', '.join(BACKBONES)}, or give a .keras file")
+
+    @property
+    def pool_count(self) -> int:
+        return (2 if self.learner == "dn4" else 4) if self.pools is None else self.pools

@@ -13,6 +13,7 @@ class Loss(NamedTuple):
 
 class Objective(Protocol):
     updated_variables: list[tf.Variable]  # state that is not trained, such as batch-norm moments
+    variables: dict[str, tf.Variable]  # what it holds beside the model, by the names that checkpoints use
 
     def __call__(self, batch: Any, seed: tf.Tensor, /) -> Loss:
         """Changes no variable. A batch is any nest of tensors."""

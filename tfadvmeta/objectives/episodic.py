@@ -21,6 +21,7 @@ class EpisodicObjective:
     def __init__(self, learner: Learner, config: ObjectiveConfig) -> None:
         self.learner, self.config = learner, config
         self.updated_variables = learner.encoder.moments if learner.stores_moments else []
+        self.variables: dict[str, tf.Variable] = {}
         self.attacks = set(config.term_weights) != {"clean"}
         for name in config.term_weights:
             self._check_term(name)

@@ -8,36 +8,61 @@ from tfadvmeta.classifier import Classifier, ModelInfo
 from tfadvmeta.errors import UserError
 from tfadvmeta.learners.base import Learner
 from tfadvmeta.learners.build import build_learner
-from tfadvmeta.learners.config import BACKBONES, ModelConfig
+from tfadvmeta.learners.config import BACKBONES, GRADIENT_LEARNERS, HEADS, ModelConfig
 from tfadvmeta.store.checkpoints import load_checkpoint
 from tfadvmeta.store.foreign import load_saved_model
 from tfadvmeta.store.run_folder import RunFolder
 
 
-def load_model(path: str | Path) -> tuple[Classifier, ModelInfo]:
+def load_model(path: str | Path, head: str | None = None) -> tuple[Classifier, ModelInfo]:
     """A run folder or a SavedModel."""
     folder = Path(path).expanduser()
-    return load_saved_model(folder) if (folder / "saved_model.pb").is_file() else load_run(folder)
+    if not (folder / "saved_model.pb").is_file():
+        return load_run(folder, head)
+    if head:
+        raise UserError(f"--head={head}: {path} is a SavedModel, whose head is fixed; give its run folder")
+    return load_saved_model(folder)
 
 
-def load_run(path: str | Path) -> tuple[Learner, ModelInfo]:
-    """Its best checkpoint, or its latest if it was never validated."""
+def open_run(path: str | Path, flag: str = "model") -> RunFolder:
+    """A run that has a checkpoint. `flag` is for errors."""
     run = RunFolder(path)
     if not run.record_file.is_file():
-        raise UserError(f"--model={path}: " + ("not a run folder" if run.path.exists() else "no such folder"))
-    checkpoint = run.best if run.best.exists() else run.latest
-    if not checkpoint.exists():
-        raise UserError(f"--model={path}: the run has no checkpoint yet")
-    record = run.read()
-    config, data = record["config"], record["data"]
+        raise UserError(f"--{flag}={path}: " + ("not a run folder" if run.path.exists() else "no such folder"))
+    if not (run.best.exists() or run.latest.exists()):
+        raise UserError(f"--{flag}={path}: the run has no checkpoint yet")
+    return run
+
+
+def architecture(run: RunFolder) -> ModelConfig:
+    config = run.read()["config"]
     settings = {field.name: config[field.name] for field in dataclasses.fields(ModelConfig) if field.name in config}
     if settings["backbone"] not in BACKBONES:
         settings["backbone"] = run.backbone
-    learner = build_learner(ModelConfig(**settings))
-    step = load_checkpoint(checkpoint, learner.variables)["step"]
-    remembered = {name: config[name] for name in ("method", "dataset", "data_dir", "epsilon")}
+    return ModelConfig(**settings)
+
+
+def load_run(path: str | Path, head: str | None = None) -> tuple[Learner, ModelInfo]:
+    """Its best checkpoint, or its latest if it was never validated. `head` replaces its own on the same encoder."""
+    if head and head not in HEADS:
+        raise UserError(f"--head={head}: choose from {', '.join(HEADS)}")
+    run = open_run(path)
+    record, trained = run.read(), architecture(run)
+    config, data = record["config"], record["data"]
+    own_head = head in (None, trained.learner)
+    built = trained if own_head else dataclasses.replace(trained, learner=head, pools=trained.pool_count)
+    class_names = tuple(data["class_names"]) if built.learner == "linear" else ()
+    learner = build_learner(built, classes=len(class_names))
+    learner.stores_moments = trained.learner not in GRADIENT_LEARNERS
+    variables = learner.variables if own_head else learner.encoder_variables
+    saved = load_checkpoint(run.best if run.best.exists() else run.latest, variables)
     learner.info = ModelInfo(
-        name=run.path.resolve().name, train_classes=tuple(data["class_keys"]), step=step, **remembered
+        name=run.path.resolve().name,
+        train_classes=tuple(data["class_keys"]),
+        class_names=class_names,
+        calibration=saved.get("calibration") if own_head else None,
+        step=saved["step"],
+        **{name: config[name] for name in ("method", "dataset", "data_dir", "epsilon")},
     )
     return learner, describe_learner(learner)
 

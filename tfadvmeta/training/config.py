@@ -14,12 +14,17 @@ class TrainConfig(ObjectiveConfig):
     data_dir: str | None = setting(None, "The folder that holds benchmarks by name.", main=True)
     steps: int = setting(3000, "Optimizer updates. A larger number extends a run.", low=1, main=True)
     tasks_per_step: int = setting(1, "Tasks averaged in an update, computed one at a time.", low=1, main=True)
-    optimizer: str = setting("adam", "nesterov is SGD with Nesterov momentum.", choices=("adam", "sgd", "nesterov"))
+    init_from: str | None = setting(None, "Start from this run's weights, with its backbone.", main=True)
+    optimizer: str = setting(
+        "adam", "nesterov is SGD with Nesterov momentum.", choices=("adam", "sgd", "nesterov", "lars")
+    )
     learning_rate: float = setting(0.001, "The outer rate.", low=0, main=True)
     schedule: tuple[str, ...] = setting(
-        ("cosine",), "constant, cosine, or fractions of the run with the rate's factor from there: 0.5:0.1,0.75:0.01."
+        ("cosine",),
+        "constant, cosine, linear, or fractions of the run with the rate's factor from there: 0.5:0.1,0.75:0.01. "
+        "Before any of them, warm:0.1 raises the rate from 0 over that fraction.",
     )
-    momentum: float = setting(0.9, "Of sgd and nesterov.", low=0, high=1)
+    momentum: float = setting(0.9, "Of sgd, nesterov and lars.", low=0, high=1)
     weight_decay: float = setting(0.0, "L2, added to the gradient.", low=0)
     clip_norm: float = setting(0.0, "Limit on the norm of the averaged gradient; 0 is none.", low=0)
     validate_every: int | None = setting(

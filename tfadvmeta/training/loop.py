@@ -43,6 +43,7 @@ class Loop:
     batch: Callable[[int], Any]  # a pure function of the batch's number
     validate: Callable[[], Validation] | None
     robust_weight: float  # of robust accuracy against clean, in choosing the best checkpoint
+    ways: int  # of a validation episode
     say: Callable[[str], None]
     progress: Progress = dataclasses.field(default_factory=Progress)
 
@@ -126,7 +127,7 @@ class Loop:
             f"step {progress.step}: validation clean {result.clean:.1%}, robust {result.robust:.1%}"
             + (" (best)" if best else "")
         )
-        if result.clean - max(result.clean_ci95 or 0.0, 0.02) <= 1 / self.config.ways:
+        if result.clean - max(result.clean_ci95 or 0.0, 0.02) <= 1 / self.ways:
             tqdm.write(
                 f"warning: at step {progress.step}, clean accuracy {result.clean:.1%} is at chance, so the robust "
                 "figure means nothing. If train/embedding_spread is near 0, the embeddings have collapsed.",

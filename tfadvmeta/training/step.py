@@ -4,11 +4,11 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import keras
 import tensorflow as tf
 
 from tfadvmeta.objectives.base import Objective
 from tfadvmeta.training.config import TrainConfig
+from tfadvmeta.training.optimizers import build_optimizer
 
 
 @contextlib.contextmanager
@@ -27,11 +27,7 @@ class Stepper:
 
     def __init__(self, objective: Objective, trainable: list[tf.Variable], config: TrainConfig) -> None:
         self._objective, self._trainable, self._config = objective, trainable, config
-        self._optimizer = (
-            keras.optimizers.Adam(epsilon=1e-8)
-            if config.optimizer == "adam"
-            else keras.optimizers.SGD(momentum=config.momentum, nesterov=config.optimizer == "nesterov")
-        )
+        self._optimizer = build_optimizer(config.optimizer, config.momentum)
         self._optimizer.build(trainable)
         xla = bool(tf.config.list_logical_devices("GPU")) if config.xla is None else config.xla
         self.differentiate = tf.function(self._differentiate, jit_compile=xla, autograph=False)
@@ -40,7 +36,9 @@ class Stepper:
 
     @property
     def variables(self) -> dict[str, tf.Variable]:
-        return {f"optimizer{index}": variable.value for index, variable in enumerate(self._optimizer.variables)}
+        """What resuming needs beside the model."""
+        slots = {f"optimizer{index}": variable.value for index, variable in enumerate(self._optimizer.variables)}
+        return slots | self._objective.variables
 
     def __call__(self, batches: Iterable[tuple[Any, Any]], rate: float) -> dict[str, float]:
         """Takes (batch, seed) pairs and returns the mean scalars. Changes nothing where any value is not finite."""
