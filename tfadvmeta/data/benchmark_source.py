@@ -1,19 +1,51 @@
 """Finds a named benchmark: under `--data_dir` if it is there, else in TensorFlow Datasets."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from tfadvmeta.data import folders
 from tfadvmeta.data.benchmarks import Benchmark, plain_name
+from tfadvmeta.data.binary_downloads import cifar_source
 from tfadvmeta.data.cache import Source
-from tfadvmeta.data.cifar_binary import cifar_source
 from tfadvmeta.data.image_files import file_source
 from tfadvmeta.data.listing import UNSPLIT, Classes, Listing, MissingSplit, pooled, select_split
 from tfadvmeta.data.tfds_source import find_prepared, prepare, tfds_source
 from tfadvmeta.errors import UserError
 
+Found = TypeVar("Found")
+
 
 def benchmark_source(benchmark: Benchmark, split: str, data_dir: Path) -> Source:
+    def local(root: Path, trusted: bool) -> Source | None:
+        if benchmark.tfds == "cifar100" and (source := cifar_source(root, benchmark.classes(split))):
+            return source
+        if listing := find_listing(benchmark, root, trusted):
+            return file_source(str(root), _select(benchmark, split, listing, str(root)), listing.boxes)
+        if benchmark.tfds:  # before a download that would not help
+            _require_standard_split(benchmark, split)
+        return None
+
+    def from_tfds(prepared: Path) -> Source:
+        _require_standard_split(benchmark, split)
+        return tfds_source(benchmark, split, prepared)
+
+    return locate(benchmark, data_dir, local, from_tfds)
+
+
+def locate(
+    benchmark: Benchmark,
+    data_dir: Path,
+    local: Callable[[Path, bool], Found | None],
+    from_tfds: Callable[[Path], Found],
+) -> Found:
+    """`local` takes a folder and whether it is named after the benchmark; `from_tfds` takes a prepared folder."""
     home = data_dir / benchmark.name
+    if not data_dir.is_dir():
+        raise UserError(
+            f"--data_dir={data_dir}: no such folder; create it, then download {benchmark.download} "
+            f"and unpack it in {home}"
+        )
     root = home if home.is_dir() else data_dir
     # A folder that is not named after the benchmark must show by its classes that it holds it.
     trusted = home.is_dir() or plain_name(data_dir.name) == plain_name(benchmark.name)
@@ -21,24 +53,14 @@ def benchmark_source(benchmark: Benchmark, split: str, data_dir: Path) -> Source
     # Looked for first, because TFDS's own folder for EuroSAT is also called eurosat.
     prepared = find_prepared(benchmark, data_dir) if benchmark.tfds else None
     if not (prepared and (root != home or prepared.is_relative_to(home))):
-        if source := _local_source(benchmark, split, root.resolve(), trusted):
-            return source
+        if found := local(root.resolve(), trusted):
+            return found
         if not benchmark.tfds or (root == home and any(home.iterdir())):
             raise UserError(by_hand)
-    _require_standard_split(benchmark, split)
-    return tfds_source(benchmark, split, prepared or prepare(benchmark, by_hand))
+    return from_tfds(prepared or prepare(benchmark, by_hand))
 
 
-def _local_source(benchmark: Benchmark, split: str, root: Path, trusted: bool) -> Source | None:
-    if benchmark.tfds == "cifar100" and (source := cifar_source(root, benchmark.classes(split))):
-        return source
-    listing = _find_listing(benchmark, root, trusted)
-    if listing is None:
-        return None
-    return file_source(str(root), _select(benchmark, split, listing, str(root)), listing.boxes)
-
-
-def _find_listing(benchmark: Benchmark, root: Path, trusted: bool) -> Listing | None:
+def find_listing(benchmark: Benchmark, root: Path, trusted: bool) -> Listing | None:
     if benchmark.read_download and (listing := benchmark.read_download(root)):
         return listing
     for folder in (*(root / inner for inner in benchmark.inner_folders), root):
@@ -71,10 +93,7 @@ def _agrees(benchmark: Benchmark, listing: Listing) -> bool:
 
 def _select(benchmark: Benchmark, split: str, listing: Listing, place: str) -> Classes:
     """Split folders are taken as they are; anything else is split by the packaged lists."""
-    splits = {
-        part: pooled({benchmark.standard_name(name) or name: paths} for name, paths in classes.items())
-        for part, classes in listing.splits.items()
-    }
+    splits = standard_names(benchmark, listing)
     if _is_split_by_class(listing):
         return select_split(splits, split, place)
     _require_standard_split(benchmark, split)
@@ -82,6 +101,13 @@ def _select(benchmark: Benchmark, split: str, listing: Listing, place: str) -> C
     if chosen := {name: available[name] for name in benchmark.classes(split) if name in available}:
         return chosen
     raise MissingSplit(f"{place} holds no {split} class of {benchmark.name}, such as {benchmark.classes(split)[0]}")
+
+
+def standard_names(benchmark: Benchmark, listing: Listing) -> dict[str, Classes]:
+    return {
+        part: pooled({benchmark.standard_name(name) or name: paths} for name, paths in classes.items())
+        for part, classes in listing.splits.items()
+    }
 
 
 def _is_split_by_class(listing: Listing) -> bool:

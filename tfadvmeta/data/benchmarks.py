@@ -18,14 +18,15 @@ from tfadvmeta.data.listing import UNSPLIT, Listing
 class Benchmark:
     name: str
     image_size: int
-    fewest_images: int  # in any class of the whole benchmark
     download: str  # what to fetch, from where
+    fewest_images: int = 0  # in any class of the whole benchmark
     balanced: bool = False  # every class has `fewest_images`
     inner_folders: tuple[str, ...] = ()  # where downloads keep their class folders
     read_download: Callable[[Path], Listing | None] | None = None  # for a download that has no class folders
     train_images_only: bool = False  # where the source is split by image, the benchmark takes only its train part
     tfds: str = ""  # the builder in TensorFlow Datasets
     numbered: bool = False  # class names start with their number, from which TFDS's labels count
+    class_names: tuple[str, ...] = ()  # of a benchmark that has no class splits
 
     @functools.cached_property
     def splits(self) -> dict[str, tuple[str, ...]]:
@@ -34,7 +35,7 @@ class Benchmark:
 
     def classes(self, split: str) -> tuple[str, ...]:
         if split == UNSPLIT:
-            return tuple(sorted(name for names in self.splits.values() for name in names))
+            return self.class_names or tuple(sorted(name for names in self.splits.values() for name in names))
         return self.splits.get(split, ())
 
     def standard_name(self, name: str) -> str | None:

@@ -12,6 +12,7 @@ import numpy as np
 from filelock import FileLock
 
 from tfadvmeta.data.image_set import ImageSet
+from tfadvmeta.data.pixel_file import PixelFile
 from tfadvmeta.errors import UserError
 from tfadvmeta.files import replacing, write_text
 
@@ -30,6 +31,10 @@ class Source(NamedTuple):
     place: str  # where they come from
     stamp: str  # changes whenever they do
     read: Callable[[int], Iterable[Example]]  # takes the image size
+
+
+class EmptySource(UserError):
+    """A split without images."""
 
 
 def cache_folder() -> Path:
@@ -65,7 +70,7 @@ def load_cached(source: Source, name: str, split: str, image_size: int) -> Image
     except OSError as error:
         raise UserError(f"{folder.parent}: {error.strerror}; set TFADVMETA_CACHE to another folder") from None
     if found is None:
-        raise UserError(f"{name} ({split}) holds no images")
+        raise EmptySource(f"{name} ({split}) holds no images")
     return found
 
 
@@ -82,6 +87,8 @@ def _open(entry: Path, name: str, split: str, size: int) -> ImageSet | None:
             class_names=tuple(index["class_names"]),
             fingerprint=index["fingerprint"],
             class_digests=tuple(index["class_digests"]),
+            image_digests=np.frombuffer(bytes.fromhex(index.get("image_digests", "")), ">u8"),
+            file=PixelFile(entry.with_suffix(".u8"), size),
         )
     except (FileNotFoundError, ValueError, KeyError):
         return None
@@ -97,6 +104,7 @@ def _drop_stale(folder: Path, version: str) -> None:
 def _write(entry: Path, examples: Iterable[Example]) -> None:
     pixel_digest = hashlib.sha256()
     names = []
+    image_digests = bytearray()
     class_sums: dict[str, int] = {}
     with replacing(entry.with_suffix(".u8")) as scratch, scratch.open("wb") as file:
         for example in examples:
@@ -104,9 +112,10 @@ def _write(entry: Path, examples: Iterable[Example]) -> None:
             file.write(pixels)
             pixel_digest.update(pixels)
             names.append(example.class_name)
-            content_digest = int.from_bytes(hashlib.sha256(example.content).digest())
+            content_digest = hashlib.sha256(example.content).digest()
+            image_digests += content_digest[:8]
             # A sum does not depend on the files' order, and so not on their names.
-            class_sums[example.class_name] = class_sums.get(example.class_name, 0) + content_digest
+            class_sums[example.class_name] = class_sums.get(example.class_name, 0) + int.from_bytes(content_digest)
         file.flush()
         os.fsync(file.fileno())
     label_of = {name: label for label, name in enumerate(sorted(class_sums))}
@@ -115,6 +124,7 @@ def _write(entry: Path, examples: Iterable[Example]) -> None:
         "class_names": list(label_of),
         "class_digests": [digest_of(class_sums[name]) for name in label_of],
         "fingerprint": digest_of([pixel_digest.hexdigest(), labels, list(label_of)]),
+        "image_digests": image_digests.hex(),
         "labels": labels,
     }
     write_text(entry.with_suffix(".json"), json.dumps(index))

@@ -1,4 +1,4 @@
-"""Few-shot tasks drawn from an image set."""
+"""Tasks drawn from an image set: few-shot episodes, or chunks of plain images."""
 
 import dataclasses
 from typing import NamedTuple
@@ -33,8 +33,6 @@ class EpisodeSampler:
         counts = np.bincount(image_set.labels, minlength=len(image_set.class_names))
         _check_enough_data(image_set, shape, counts)
         self._members = np.split(np.argsort(image_set.labels, kind="stable"), np.cumsum(counts)[:-1])
-        # A plain view of the mapping: np.memmap's own indexing is slower.
-        self._images = np.asarray(image_set.images)
 
     def __getitem__(self, n: int) -> Episode:
         ways, shots, queries = self.shape.ways, self.shape.shots, self.shape.queries
@@ -44,15 +42,39 @@ class EpisodeSampler:
         order = rng.permutation(ways * queries)
         labels = np.arange(ways, dtype=np.int32)
         return Episode(
-            support_images=self._scaled(drawn[:, :shots].ravel()),
+            support_images=self.image_set.pixels(drawn[:, :shots].ravel()),
             support_labels=labels.repeat(shots),
-            query_images=self._scaled(drawn[:, shots:].ravel()[order]),
+            query_images=self.image_set.pixels(drawn[:, shots:].ravel()[order]),
             query_labels=labels.repeat(queries)[order],
             classes=classes.astype(np.int32),
         )
 
-    def _scaled(self, indices: np.ndarray) -> np.ndarray:
-        return np.divide(self._images[indices], 255, dtype=np.float32)
+
+class ImageChunks:
+    """Every image once, in a seeded order, as episodes without support for an ordinary classifier.
+
+    `shape.queries` counts a whole chunk, not a class of it. The last chunk may be shorter.
+    """
+
+    def __init__(self, image_set: ImageSet, size: int, seed: int) -> None:
+        self.image_set, self.seed = image_set, seed
+        self.shape = EpisodeShape(ways=len(image_set.class_names), shots=0, queries=min(size, len(image_set.labels)))
+        self._order = np.random.default_rng(seed % 2**64).permutation(len(image_set.labels))
+
+    def __len__(self) -> int:
+        return -(-len(self._order) // self.shape.queries)
+
+    def __getitem__(self, n: int) -> Episode:
+        if not 0 <= n < len(self):
+            raise IndexError(f"chunk {n} of {len(self)}")
+        rows = self._order[n * self.shape.queries : (n + 1) * self.shape.queries]
+        return Episode(
+            support_images=self.image_set.pixels([]),
+            support_labels=np.empty(0, np.int32),
+            query_images=self.image_set.pixels(rows),
+            query_labels=self.image_set.labels[rows],
+            classes=np.arange(self.shape.ways, dtype=np.int32),
+        )
 
 
 def _check_enough_data(image_set: ImageSet, shape: EpisodeShape, counts: np.ndarray) -> None:

@@ -3,8 +3,11 @@
 import dataclasses
 import hashlib
 import re
+from collections.abc import Sequence
 
 import numpy as np
+
+from tfadvmeta.data.pixel_file import PixelFile
 
 SPLITS = ("train", "val", "test")
 
@@ -18,12 +21,23 @@ _GENERIC_NAME = re.compile(
 class ImageSet:
     name: str
     split: str
-    images: np.ndarray  # uint8 [n, size, size, 3], memory-mapped
+    images: np.ndarray  # uint8 [n, size, size, 3], memory-mapped; sample with `pixels`, which keeps memory flat
     labels: np.ndarray  # int32 [n], indices into class_names
     class_names: tuple[str, ...]
     fingerprint: str  # digest of pixels, labels and class names
     note: str = ""  # what is missing, when this is only a part of a benchmark's split
     class_digests: tuple[str, ...] = ()  # of each class's source files, and so the same at any image size
+    image_digests: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0, np.uint64))  # likewise, [n]
+    file: PixelFile | None = None  # what `images` maps, if it is on disk
+
+    def rows(self, indices: Sequence[int] | np.ndarray) -> np.ndarray:
+        """uint8 [len(indices), size, size, 3]."""
+        indices = np.asarray(indices, np.int64)
+        return self.file.read(indices) if self.file else self.images[indices]
+
+    def pixels(self, indices: Sequence[int] | np.ndarray) -> np.ndarray:
+        """float32 [len(indices), size, size, 3] in [0, 1]."""
+        return np.divide(self.rows(indices), 255, dtype=np.float32)
 
 
 def class_keys(image_set: ImageSet) -> tuple[str, ...]:

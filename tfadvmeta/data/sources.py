@@ -1,7 +1,9 @@
 """From `--dataset` to images."""
 
+import contextlib
 import dataclasses
 import difflib
+from collections.abc import Iterator
 from pathlib import Path
 
 from tfadvmeta.data import glyphs
@@ -9,17 +11,21 @@ from tfadvmeta.data.benchmark_source import benchmark_source
 from tfadvmeta.data.benchmarks import BENCHMARKS
 from tfadvmeta.data.cache import Source, load_cached
 from tfadvmeta.data.folders import read_folder
+from tfadvmeta.data.image_benchmarks import IMAGE_BENCHMARKS
 from tfadvmeta.data.image_files import file_source
 from tfadvmeta.data.image_set import SPLITS, ImageSet, class_keys
-from tfadvmeta.data.listing import SPLIT_SPELLINGS, UNSPLIT, MissingSplit, select_split
+from tfadvmeta.data.image_splits import ImageSplits, listed_splits, load_part
+from tfadvmeta.data.listing import SPLIT_SPELLINGS, UNSPLIT, Listing, MissingSplit, select_split
 from tfadvmeta.data.manifests import read_manifest
 from tfadvmeta.errors import UserError
 
-__all__ = ["MissingSplit", "class_keys", "default_image_size", "is_named", "load_split"]
+__all__ = ["MissingSplit", "class_keys", "default_image_size", "is_named", "load_images", "load_split"]
 
 MAX_IMAGE_SIZE = 1024
 _PATH_IMAGE_SIZE = 84
-_IMAGE_SIZES = {glyphs.NAME: glyphs.IMAGE_SIZE} | {name: known.image_size for name, known in BENCHMARKS.items()}
+_IMAGE_SIZES = {glyphs.NAME: glyphs.IMAGE_SIZE} | {
+    known.name: known.image_size for known in (*BENCHMARKS.values(), *(b.origin for b in IMAGE_BENCHMARKS.values()))
+}
 
 
 def is_named(dataset: str) -> bool:
@@ -32,16 +38,10 @@ def default_image_size(dataset: str) -> int:
 
 
 def load_split(dataset: str, split: str, *, data_dir: str | None, image_size: int) -> ImageSet:
-    """`split` is train, val, test or all. Raises MissingSplit if the set lacks it, UserError for other faults."""
-    split = SPLIT_SPELLINGS.get(split, split)
-    if split not in (*SPLITS, UNSPLIT):
-        raise UserError(f"--split={split}: choose from {', '.join(SPLITS)}, {UNSPLIT}")
-    if not 1 <= image_size <= MAX_IMAGE_SIZE:
-        raise UserError(f"--image_size={image_size}: must be from 1 to {MAX_IMAGE_SIZE}")
-    try:
-        source = _find_source(dataset, split, Path(data_dir or ".").expanduser().resolve())
-    except OSError as error:
-        raise UserError(f"{error.filename}: {error.strerror}") from None
+    """A split by class: train, val, test or all. Raises MissingSplit if the set lacks it, else UserError."""
+    split = _checked(split, image_size)
+    with _reading():
+        source = _find_source(dataset, split, _folder(data_dir))
     if benchmark := BENCHMARKS.get(dataset):
         # CIFAR-FS and FC100 may come from one place, and must not take each other for stale.
         image_set = load_cached(source._replace(place=f"{dataset} {source.place}"), dataset, split, image_size)
@@ -49,21 +49,72 @@ def load_split(dataset: str, split: str, *, data_dir: str | None, image_size: in
     return load_cached(source, dataset, split, image_size)
 
 
+def load_images(dataset: str, split: str, *, data_dir: str | None, image_size: int) -> ImageSet:
+    """As `load_split`, but a split by image: all splits have the same classes and label numbers."""
+    split = _checked(split, image_size)
+    with _reading():
+        splits = _find_image_splits(dataset, _folder(data_dir))
+    image_set = load_part(splits, dataset, split, image_size)
+    if benchmark := IMAGE_BENCHMARKS.get(dataset):
+        return dataclasses.replace(image_set, note=benchmark.note(splits, image_set))
+    return image_set
+
+
+def _checked(split: str, image_size: int) -> str:
+    """The split's usual spelling."""
+    split = SPLIT_SPELLINGS.get(split, split)
+    if split not in (*SPLITS, UNSPLIT):
+        raise UserError(f"--split={split}: choose from {', '.join(SPLITS)}, {UNSPLIT}")
+    if not 1 <= image_size <= MAX_IMAGE_SIZE:
+        raise UserError(f"--image_size={image_size}: must be from 1 to {MAX_IMAGE_SIZE}")
+    return split
+
+
+def _folder(data_dir: str | None) -> Path:
+    return Path(data_dir or ".").expanduser().resolve()
+
+
+@contextlib.contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"{error.filename}: {error.strerror}") from None
+
+
 def _find_source(dataset: str, split: str, data_dir: Path) -> Source:
     if dataset == glyphs.NAME:
         return glyphs.glyph_source(split)
     if dataset in BENCHMARKS:
-        if not data_dir.is_dir():
-            raise UserError(
-                f"--data_dir={data_dir}: no such folder; create it, then download {BENCHMARKS[dataset].download} "
-                f"and unpack it in {data_dir / dataset}"
-            )
         return benchmark_source(BENCHMARKS[dataset], split, data_dir)
+    if dataset in IMAGE_BENCHMARKS:
+        hint = "; cifar_fs and fc100 split it by class" if dataset == "cifar100" else ""
+        raise UserError(
+            f"--dataset={dataset} has no split by class for few-shot tasks; it is for ordinary classifiers, "
+            f"which finetune makes{hint}"
+        )
+    place, listing = _read_path(dataset, data_dir)
+    return file_source(place, select_split(listing.splits, split, place))
+
+
+def _find_image_splits(dataset: str, data_dir: Path) -> ImageSplits:
+    if dataset in IMAGE_BENCHMARKS:
+        return IMAGE_BENCHMARKS[dataset].find(data_dir)
+    if is_named(dataset):
+        raise UserError(
+            f"--dataset={dataset} is split by class, for few-shot tasks; an ordinary classifier takes "
+            f"{', '.join(IMAGE_BENCHMARKS)}, a folder or a CSV file"
+        )
+    place, listing = _read_path(dataset, data_dir)
+    return listed_splits(place, listing.splits)
+
+
+def _read_path(dataset: str, data_dir: Path) -> tuple[str, Listing]:
     path = _find_path(dataset, data_dir)
     listing = read_folder(path) if path.is_dir() else read_manifest(path)
     if not listing.splits:
         raise UserError(f"{path}: no class folders with images; put each class's images in a folder of its own")
-    return file_source(str(path), select_split(listing.splits, split, str(path)))
+    return str(path), listing
 
 
 def _find_path(dataset: str, data_dir: Path) -> Path:

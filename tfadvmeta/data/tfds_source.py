@@ -1,7 +1,7 @@
 """Benchmarks from TensorFlow Datasets. It is imported only when something must be downloaded or decoded."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,12 +34,12 @@ def prepare(benchmark: Benchmark, by_hand: str) -> Path:
     return Path(builder.data_dir)
 
 
-def tfds_source(benchmark: Benchmark, split: str, prepared: Path) -> Source:
-    """Pools TFDS's splits, which are by image, and keeps the classes of `split`."""
+def tfds_source(benchmark: Benchmark, split: str, prepared: Path, parts: Sequence[str] = ()) -> Source:
+    """Pools `parts` of TFDS's splits, which are by image, or else all of them, and keeps the classes of `split`."""
     wanted = benchmark.classes(split)
 
     def read(size: int) -> Iterator[Example]:
-        for name, content in _encoded_images(benchmark, prepared):
+        for name, content in _encoded_images(benchmark, prepared, parts):
             if name in wanted:
                 yield Example(name, decode_image(content, size, name=f"{prepared}: an image of {name}"), content)
 
@@ -47,7 +47,7 @@ def tfds_source(benchmark: Benchmark, split: str, prepared: Path) -> Source:
     return Source(str(prepared.resolve()), stamp, read)
 
 
-def _encoded_images(benchmark: Benchmark, prepared: Path) -> Iterator[tuple[str | None, bytes]]:
+def _encoded_images(benchmark: Benchmark, prepared: Path, parts: Sequence[str]) -> Iterator[tuple[str | None, bytes]]:
     """Left encoded, so that they are decoded exactly as files are."""
     tfds = _import_tfds(f"{prepared} needs TensorFlow Datasets")
     try:
@@ -56,7 +56,7 @@ def _encoded_images(benchmark: Benchmark, prepared: Path) -> Iterator[tuple[str 
             names: list[str | None] = list(benchmark.classes(UNSPLIT))
         else:
             names = [benchmark.standard_name(name) for name in builder.info.features["label"].names]
-        for part in sorted(builder.info.splits):
+        for part in parts or sorted(builder.info.splits):
             dataset = builder.as_dataset(
                 split=part,
                 as_supervised=True,
