@@ -20,6 +20,8 @@ class ModelInfo:
     image_size: int | None = None
     epsilon: float | None = None
     train_classes: tuple[str, ...] = ()
+    train_images: str = ""  # their digests, end to end; see evaluation/overlap.py
+    head: str | None = None  # the learner in use
     class_names: tuple[str, ...] = ()  # of an ordinary classifier's logits; a few-shot model has none of its own
     calibration: dict[str, Any] | None = None  # from validation; see evaluation/calibration.py
     step: int | None = None

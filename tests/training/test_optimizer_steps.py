@@ -19,6 +19,7 @@ class Slope:
 
     def __init__(self, **settings):
         self.weight, self.updated_variables = tf.Variable(1.0), [tf.Variable(0.0, trainable=False)]
+        self.variables = {}
         self.stepper = Stepper(self, [self.weight], TrainConfig(optimizer="sgd", **settings))
 
     def __call__(self, batch, seed):

@@ -17,6 +17,7 @@ _BLUR_SIGMAS = (0.1, 2.0)
 class Augmentation:
     """The defaults change nothing. `flip`, `grey`, `blur` and `solarise` are probabilities."""
 
+    shift: float = 0.0  # the most, in whole pixels, as a fraction of the side; the gap is black
     min_crop_area: float = 1.0
     jitter_probability: float = 0.0
     jitter_strength: float = 1.0
@@ -26,14 +27,17 @@ class Augmentation:
     solarise: float = 0.0
 
 
+_SHIFT = Augmentation(shift=4 / 32, flip=0.5)
 _CROP = Augmentation(min_crop_area=0.6, flip=0.5)
 _MILD = dataclasses.replace(_CROP, jitter_probability=0.8, jitter_strength=0.5, grey=0.1)
 _PAPER = Augmentation(min_crop_area=0.08, jitter_probability=0.8, flip=0.5, grey=0.2)
 
 VIEWS: dict[str, tuple[Augmentation, Augmentation]] = {
     "none": (Augmentation(), Augmentation()),
+    "shift": (_SHIFT, _SHIFT),
     "crop": (_CROP, _CROP),
     "mild": (_MILD, _MILD),
+    "simclr": (_PAPER, _PAPER),
     "paper": (_PAPER, dataclasses.replace(_PAPER, solarise=0.2)),
 }
 
@@ -41,14 +45,16 @@ VIEWS: dict[str, tuple[Augmentation, Augmentation]] = {
 def augment(images: tf.Tensor, seed: tf.Tensor, recipe: Augmentation) -> tf.Tensor:
     """Floats [n, h, w, 3] in [0, 1], in and out. `seed` is an integer tensor of shape [2]."""
     images = tf.convert_to_tensor(images)
-    if recipe == Augmentation():
+    if recipe == Augmentation() or images.shape[0] == 0:
         return images
     dtype, images = images.dtype, tf.cast(images, tf.float32)
     # Each part has its own columns, so switching one off leaves the others' draws as they were.
     draws = _uniform((tf.shape(images)[0], 14), seed)
     crop, jitter, blur, grey, solarise = tf.split(draws, (5, 5, 2, 1, 1), axis=1)
     shape = images.shape
-    if recipe.min_crop_area < 1 or recipe.flip:
+    if recipe.shift:
+        images = _shifted(images, crop, recipe)
+    elif recipe.min_crop_area < 1 or recipe.flip:
         images = filters.resized_crop(images, _boxes(crop, recipe))
     if recipe.jitter_probability and recipe.jitter_strength:
         jittered = _jittered(images, recipe.jitter_strength * (2 * jitter[:, 1:] - 1))
@@ -67,6 +73,17 @@ def _uniform(shape: tuple[tf.Tensor, int], seed: tf.Tensor) -> tf.Tensor:
     """In [0, 1), the same with and without XLA, which shares Philox's integers but makes its floats from other bits."""
     steps = 2**24
     return tf.cast(tf.random.stateless_uniform(shape, seed, 0, steps, tf.int32, alg="philox"), tf.float32) / steps
+
+
+def _shifted(images: tf.Tensor, draws: tf.Tensor, recipe: Augmentation) -> tf.Tensor:
+    """A window of the padded image, mirrored or not."""
+    _, height, width, _ = images.shape
+    margin = round(recipe.shift * height)
+    corner = tf.cast(draws[:, 2:4] * (2 * margin + 1), tf.int32)
+    columns = tf.where(draws[:, 4:] < recipe.flip, tf.range(width)[::-1], tf.range(width))
+    padded = tf.pad(images, [[0, 0], [margin, margin], [margin, margin], [0, 0]])
+    rows = tf.gather(padded, corner[:, :1] + tf.range(height), axis=1, batch_dims=1)
+    return tf.gather(rows, corner[:, 1:] + columns, axis=2, batch_dims=1)
 
 
 def _boxes(draws: tf.Tensor, recipe: Augmentation) -> tf.Tensor:

@@ -1,27 +1,23 @@
-"""The objective of every episodic method."""
+"""The objective of every method that has labels. A batch of plain images is an episode with no support set."""
 
-import numpy as np
 import tensorflow as tf
-from scipy import special
 
-from tfadvmeta.attacks.pgd import mdat_steps
-from tfadvmeta.data.episodes import Episode
 from tfadvmeta.errors import UserError
 from tfadvmeta.learners.base import Learner
 from tfadvmeta.learners.maml import Maml
 from tfadvmeta.objectives.base import Loss
 from tfadvmeta.objectives.config import ObjectiveConfig
+from tfadvmeta.objectives.tasks import Task, TaskObjective, running_moments
 from tfadvmeta.objectives.terms import TERMS
-from tfadvmeta.objectives.views import Task, View
-
-BATCH_NORM_RATE = 0.1
+from tfadvmeta.objectives.views import View
 
 
-class EpisodicObjective:
+class EpisodicObjective(TaskObjective):
     def __init__(self, learner: Learner, config: ObjectiveConfig) -> None:
-        self.learner, self.config = learner, config
+        super().__init__(config)
+        self.learner = learner
+        self.trainable = list(learner.own.values()) if config.linear_only else learner.trainable_variables
         self.updated_variables = learner.encoder.moments if learner.stores_moments else []
-        self.variables: dict[str, tf.Variable] = {}
         self.attacks = set(config.term_weights) != {"clean"}
         for name in config.term_weights:
             self._check_term(name)
@@ -33,6 +29,8 @@ class EpisodicObjective:
         term, subject = TERMS[name], f"--method={config.method}: its term {name}"
         if term.between_views and config.views != 2:
             raise UserError(f"{subject} compares two views of each query; it needs --views=2")
+        if term.needs_support and config.batches != "episodes":
+            raise UserError(f"{subject} needs a support set, and plain batches have none")
         if term.needs_inner_step and not isinstance(self.learner, Maml):
             raise UserError(
                 f"{subject} attacks the support set before adaptation, when --learner={config.learner} has no "
@@ -41,25 +39,19 @@ class EpisodicObjective:
         if term.needs_descriptors and self.learner.encoder.positions < 2:
             raise UserError(
                 f"{subject} needs several local descriptors an image, and --backbone={config.backbone} leaves one at "
-                f"{config.image_size} px; use --learner=dn4 or a larger --image_size"
+                f"{config.image_size} px; use --learner=dn4, fewer --pools or a larger --image_size"
             )
 
-    def task(self, episode: Episode, random: np.random.Generator) -> Task:
-        config, epsilon = self.config, self.config.epsilon
-        if spread := config.epsilon_spread:
-            epsilon *= max(0.0, 1 + spread * special.ndtri(random.uniform(special.ndtr(-1 / spread), 0.5)))
-        steps, step_size = self.attack_plan(epsilon)
-        real = episode.query_images.dtype.type
-        return Task(*episode[:4], real(epsilon), np.int32(steps), real(step_size))
-
-    def attack_plan(self, epsilon: float) -> tuple[int, float]:
-        """The number of steps and their size."""
-        steps, step_size = self.config.attack_steps, self.config.step_size
-        if self.config.attack == "fgsm":
-            return 1, epsilon
-        if steps is None:
-            return mdat_steps(epsilon), step_size or 1 / 255
-        return steps, step_size or epsilon * min(1.25, 2.5 / steps)
+    @property
+    def passes(self) -> float:
+        config = self.config
+        support, queries = config.ways * config.shots, config.ways * config.queries
+        if config.batches != "episodes":
+            support, queries = 0, config.batch_size
+        adapting = support * (1 if self.learner.stores_moments else 4)
+        attacking = queries * (3 + 2 * self.attack_plan(config.epsilon)[0]) if self.attacks else 0
+        clean = queries if config.batches == "episodes" or "clean" in config.term_weights else 0
+        return (config.views or 1) * (3 * (adapting + clean) + attacking)
 
     def __call__(self, task: Task, seed: tf.Tensor) -> Loss:
         seeds = tf.random.split(seed, 2, alg="philox")
@@ -70,9 +62,5 @@ class EpisodicObjective:
         for name, weight in self.config.term_weights.items():
             total = tf.add_n([tf.reduce_mean(TERMS[name].values(view)) for view in views])
             terms[name] = weight * (total / len(views) if TERMS[name].between_views else total)
-        measured = zip(*(moments for view in views for moments in view.measured), strict=True)
-        updates = [
-            stored + BATCH_NORM_RATE * (tf.add_n(batches) / len(batches) - stored)
-            for stored, batches in zip(self.updated_variables, measured, strict=False)
-        ]
+        updates = running_moments(self.updated_variables, [moments for view in views for moments in view.measured])
         return Loss(terms, updates, views[0].metrics())

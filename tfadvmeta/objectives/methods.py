@@ -1,6 +1,7 @@
 """The methods, as rows: a learner, an attack, and the weights of terms from `terms.py`."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 
 
@@ -13,9 +14,16 @@ class Method:
     attack_score: str = "class"
     views: int = 1
     augmentation: str = "none"
+    attack_moments: str = "batch"
+    noise: float = 0.0
+    batches: str = "episodes"  # or "labelled" or "unlabelled" plain images
 
 
 _AT = {"clean": 1.0, "attacked": 1.0}
+_whole_class = functools.partial(Method, learner="cosine", augmentation="shift", batches="labelled")
+_self_supervised = functools.partial(
+    Method, learner="cosine", attack="pgd", views=2, augmentation="simclr", batches="unlabelled"
+)
 
 METHODS = {
     "nt": Method({"clean": 1.0}),
@@ -32,6 +40,16 @@ METHODS = {
     "rmaml": Method({"clean": 1.0, "episode_kl": 2.5}, "fomaml", "pgd", 1, "kl"),
     "adml": Method({"attacked": 0.5, "attacked_support": 0.5}, "fomaml"),
     "mavrl": Method({"clean": 1.0, "kl": 6.0, "cosine": 1.0}, "metasgd", "pgd", 7, "latent", 2, "paper"),
+    "whole_nt": _whole_class({"clean": 1.0}),
+    "whole_at": _whole_class({"attacked": 1.0}, attack="pgd", attack_steps=10),
+    "trades": _whole_class(
+        {"clean": 1.0, "kl": 6.0}, attack="pgd", attack_steps=10, attack_score="kl", attack_moments="stored"
+    ),
+    "noisy_fgsm": _whole_class({"attacked": 1.0}, attack_moments="stored", noise=2.0),
+    # Their terms are in `self_supervised.py`.
+    "rocl": _self_supervised({"three_views": 1.0, "attacked_pair": 1 / 256}, attack_steps=7),
+    "acl": _self_supervised({"clean_pair": 0.5, "attacked_pair": 0.5}, attack_steps=5),
+    "byorl": _self_supervised({"bootstrap": 1.0}, attack_steps=7),
 }
 
 # The terms that compare the attacked queries of two views. `--consistency` picks one.

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from tfadvmeta.attacks.scores import cross_entropy, kl_divergence, nt_xent
+from tfadvmeta.learners.base import Outputs
 from tfadvmeta.objectives import distributions
 from tfadvmeta.objectives.views import View
 
@@ -14,6 +15,7 @@ from tfadvmeta.objectives.views import View
 class Term:
     values: Callable[[View], tf.Tensor]
     needs_descriptors: bool = False
+    needs_support: bool = False
     needs_inner_step: bool = False
     between_views: bool = False  # averaged over the two views; the others are summed over views
 
@@ -21,6 +23,15 @@ class Term:
 def logit_pairing(logits: tf.Tensor, attacked_logits: tf.Tensor) -> tf.Tensor:
     """MDAT's L_class. A mean over classes, as in its authors' code; Eq. 10 has a sum."""
     return tf.reduce_mean(tf.square(logits - attacked_logits), -1)
+
+
+def _cross_entropy(view: View, outputs: Outputs) -> tf.Tensor:
+    loss, smoothing = cross_entropy(outputs.logits, view.task.query_labels), view.config.label_smoothing
+    return (
+        (1 - smoothing) * loss - smoothing * tf.reduce_mean(tf.nn.log_softmax(outputs.logits), -1)
+        if smoothing
+        else loss
+    )
 
 
 def _kl(view: View) -> tf.Tensor:
@@ -33,8 +44,7 @@ def _episode_kl(view: View) -> tf.Tensor:
 
 
 def _attacked_support(view: View) -> tf.Tensor:
-    outputs = view.predict(view.query_images, view.adapted_to_attacked_support())
-    return cross_entropy(outputs.logits, view.task.query_labels)
+    return _cross_entropy(view, view.predict(view.query_images, view.adapted_to_attacked_support()))
 
 
 def _cosine(view: View) -> tf.Tensor:
@@ -57,14 +67,14 @@ def _tcd(view: View) -> tf.Tensor:
 
 
 TERMS = {
-    "clean": Term(lambda v: cross_entropy(v.clean.logits, v.task.query_labels)),
-    "attacked": Term(lambda v: cross_entropy(v.attacked.logits, v.task.query_labels)),
+    "clean": Term(lambda v: _cross_entropy(v, v.clean)),
+    "attacked": Term(lambda v: _cross_entropy(v, v.attacked)),
     "logit_pairing": Term(lambda v: logit_pairing(v.clean.logits, v.attacked.logits)),
     "kl": Term(_kl),
     "symmetric_kl": Term(lambda v: _kl(v) + kl_divergence(v.attacked.logits, v.clean.logits)),
-    "episode_kl": Term(_episode_kl),
-    "attacked_support": Term(_attacked_support, needs_inner_step=True),
-    "tcd": Term(_tcd, needs_descriptors=True),
+    "episode_kl": Term(_episode_kl, needs_support=True),
+    "attacked_support": Term(_attacked_support, needs_support=True, needs_inner_step=True),
+    "tcd": Term(_tcd, needs_descriptors=True, needs_support=True),
     "uda": _on_descriptors(distributions.domain_gap, squared=False),
     "uda_l2": _on_descriptors(distributions.domain_gap, squared=True),
     "gaussian_kl": _on_descriptors(distributions.gaussian_kl),

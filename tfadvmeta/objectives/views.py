@@ -3,30 +3,20 @@
 from __future__ import annotations
 
 import functools
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 
 from tfadvmeta.attacks import scores
-from tfadvmeta.attacks.pgd import ascend, pgd
+from tfadvmeta.attacks.pgd import ascend
 from tfadvmeta.backbones.encoder import Tensors
 from tfadvmeta.data.augmentation import VIEWS, augment
 from tfadvmeta.learners.base import Learner, Outputs, State
 from tfadvmeta.learners.maml import Maml
 from tfadvmeta.objectives.config import ObjectiveConfig
 from tfadvmeta.objectives.recompute import pays_off, recomputed
-
-
-class Task(NamedTuple):
-    """An episode, and the strength of the attack on it."""
-
-    support_images: tf.Tensor
-    support_labels: tf.Tensor
-    query_images: tf.Tensor
-    query_labels: tf.Tensor
-    epsilon: tf.Tensor
-    attack_steps: tf.Tensor
-    step_size: tf.Tensor
+from tfadvmeta.objectives.tasks import Task, attack, embedding_spread
 
 
 class View:
@@ -56,7 +46,8 @@ class View:
             return self.learner.adapt(images, self.task.support_labels, self.config.ways, self._seed)
 
         state = recomputed(adapt, support_images) if pays_off(self.learner) else adapt(support_images)
-        self.measured.append(state.support.moments)
+        if state.support.moments:
+            self.measured.append(state.support.moments)
         return state
 
     def predict(self, images: tf.Tensor, state: State | None = None) -> Outputs:
@@ -64,75 +55,86 @@ class View:
         self.measured.append(outputs.moments)
         return outputs
 
+    @property
+    def _reuses_clean_pass(self) -> bool:
+        """FGSM's gradient can come from the clean pass, where it starts there and needs nothing of the other view."""
+        config = self.config
+        return (config.attack, config.attack_score, config.attack_moments, config.noise) == (
+            "fgsm",
+            "class",
+            "batch",
+            0,
+        )
+
     @functools.cached_property
-    def _taped_clean(self) -> tuple[Outputs, tf.Tensor | None]:
-        """The clean outputs, and FGSM's gradient from the same pass where it needs nothing of the other view."""
-        if (self.config.attack, self.config.attack_score) != ("fgsm", "class"):
-            return self.predict(self.query_images), None
+    def _taped_clean(self) -> tuple[Outputs, tf.Tensor]:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(self.query_images)
             outputs = self.predict(self.query_images)
             score = scores.log_odds(outputs.logits, self.task.query_labels)
         return outputs, tape.gradient(score, self.query_images)
 
-    @property
+    @functools.cached_property
     def clean(self) -> Outputs:
-        return self._taped_clean[0]
+        return self._taped_clean[0] if self._reuses_clean_pass else self.predict(self.query_images)
 
     @functools.cached_property
     def attacked_images(self) -> tf.Tensor:
-        clean, slope = self._taped_clean
-        if slope is None:
-            return self._attack(self.state, self.query_images, self.task.query_labels, clean, self.config.attack_score)
-        epsilon = self.task.epsilon
-        return tf.stop_gradient(ascend(self.query_images, slope, self.query_images, epsilon, epsilon))
+        images, epsilon = self.query_images, self.task.epsilon
+        if self._reuses_clean_pass:
+            return tf.stop_gradient(ascend(images, self._taped_clean[1], images, epsilon, epsilon))
+        return self._attack(self.state, images, self.task.query_labels, lambda: self.clean, self.config.attack_score)
 
     @functools.cached_property
     def attacked(self) -> Outputs:
         return self.predict(self.attacked_images)
 
     def metrics(self) -> dict[str, tf.Tensor]:
-        passes = {"clean_accuracy": self.clean}
-        if "attacked" in vars(self):  # only where a term has paid for the attack
-            passes["robust_accuracy"] = self.attacked
-        metrics = {
-            name: tf.reduce_mean(tf.cast(scores.margin(outputs.logits, self.task.query_labels) < 0, tf.float32))
-            for name, outputs in passes.items()
-        }
-        # The root mean square distance of unit embeddings from their centre: 0 when they have collapsed.
-        unit = tf.math.l2_normalize(self.clean.embedding, -1)
-        return metrics | {"embedding_spread": tf.sqrt(tf.reduce_sum(tf.math.reduce_variance(unit, 0)))}
+        """Of the passes that a term or the attack has already paid for."""
+        paid = ["clean"] if "attacked" not in vars(self) or {"clean", "_taped_clean"} & set(vars(self)) else []
+        paid += ["attacked"] * ("attacked" in vars(self))
+        metrics = {}
+        for name in paid:
+            right = scores.margin(getattr(self, name).logits, self.task.query_labels) < 0
+            metrics["clean_accuracy" if name == "clean" else "robust_accuracy"] = tf.reduce_mean(
+                tf.cast(right, tf.float32)
+            )
+        return metrics | {"embedding_spread": embedding_spread(getattr(self, paid[0]).embedding)}
 
     def support_as_queries(self) -> tuple[Outputs, Outputs]:
         """The support images classified by the adapted learner, clean and under a KL attack."""
         clean = self.predict(self.support_images)
-        return clean, self.predict(self._attack(self.state, self.support_images, self.task.support_labels, clean, "kl"))
+        attacked = self._attack(self.state, self.support_images, self.task.support_labels, lambda: clean, "kl")
+        return clean, self.predict(attacked)
 
     def adapted_to_attacked_support(self) -> State:
         """ADML's second model. The support set is attacked under the weights before adaptation."""
         assert isinstance(self.learner, Maml)
         images, labels = self.support_images, self.task.support_labels
         start = self.learner.adapt(images, labels, self.config.ways, self._seed, steps=0)
-        return self.adapt(self._attack(start, images, labels, self.learner.predict(start, images), "class"))
+        return self.adapt(self._attack(start, images, labels, lambda: self.learner.predict(start, images), "class"))
 
     def _attack(
-        self, state: State, images: tf.Tensor, labels: tf.Tensor, clean: Outputs, kind: str | None
+        self, state: State, images: tf.Tensor, labels: tf.Tensor, clean: Callable[[], Outputs], kind: str | None
     ) -> tf.Tensor:
-        # The clean batch's moments are held: they fold into the kernels, and images cannot help one another.
+        """`clean` runs the clean pass, which an attack on the labels with stored moments can do without."""
+        # Moments are held: they fold into the kernels, and images cannot help one another.
         # All are constants, or the caller's tape would keep every iterate.
-        keys = self.other.clean.embedding if kind == "latent" else clean.embedding
-        held, clean, keys = tf.nest.map_structure(
-            tf.stop_gradient, (state._replace(moments=clean.moments), clean, keys)
-        )
+        moments = state.moments if self.config.attack_moments == "stored" else clean().moments
+        held = _constant(state._replace(moments=moments))
+        reference = None if kind == "class" else _constant(clean())
+        keys = _constant(self.other.clean.embedding) if kind == "latent" else None
 
         def score(candidates: tf.Tensor) -> tf.Tensor:
             outputs = self.learner.predict(held, candidates, self._seed, hold_moments=True)
+            if reference is None:
+                return scores.log_odds(outputs.logits, labels)
             if kind == "latent":
-                return scores.nt_xent(outputs.embedding, keys, clean.embedding, self.config.temperature)
-            if kind == "kl":
-                return scores.kl_divergence(clean.logits, outputs.logits)
-            return scores.log_odds(outputs.logits, labels)
+                return scores.nt_xent(outputs.embedding, keys, reference.embedding, self.config.temperature)
+            return scores.kl_divergence(reference.logits, outputs.logits)
 
-        task, start = self.task, "clean" if self.config.attack == "fgsm" else self.config.attack_start
-        steps, size = task.attack_steps, task.step_size
-        return pgd(score, images, task.epsilon, self._attack_seed, steps=steps, step_size=size, start=start)  # type: ignore[arg-type]
+        return attack(score, images, self.task, self.config, self._attack_seed)
+
+
+def _constant(nest: Any) -> Any:
+    return tf.nest.map_structure(tf.stop_gradient, nest)

@@ -11,18 +11,32 @@ import numpy as np
 import tensorflow as tf
 
 from tfadvmeta.backbones.custom import describe_network, load_network
-from tfadvmeta.data.episodes import EpisodeSampler, EpisodeShape
+from tfadvmeta.classifier import ModelInfo
+from tfadvmeta.data.batches import ImageBatches
+from tfadvmeta.data.episodes import EpisodeSampler, EpisodeShape, ImageChunks
 from tfadvmeta.data.image_set import ImageSet
-from tfadvmeta.data.sources import MissingSplit, class_keys, default_image_size, is_named, load_split
+from tfadvmeta.data.sources import (
+    MissingSplit,
+    class_keys,
+    default_image_size,
+    has_class_split,
+    is_named,
+    load_images,
+    load_split,
+)
 from tfadvmeta.errors import UserError
+from tfadvmeta.evaluation.overlap import image_digests
 from tfadvmeta.learners.base import Learner
 from tfadvmeta.learners.build import build_learner
 from tfadvmeta.learners.config import BACKBONES
+from tfadvmeta.objectives.averaging import Averaging
 from tfadvmeta.objectives.base import Objective
-from tfadvmeta.objectives.episodic import EpisodicObjective
+from tfadvmeta.objectives.build import build_objective
+from tfadvmeta.objectives.tasks import TaskObjective
 from tfadvmeta.store.run_folder import RunFolder
-from tfadvmeta.training.budget import validation_size
+from tfadvmeta.training.budget import CHUNK, validation_size
 from tfadvmeta.training.config import TrainConfig
+from tfadvmeta.training.warm_start import inherit_architecture, warm_start
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -31,7 +45,7 @@ class Assembly:
     objective: Objective
     trainable: list[tf.Variable]
     task: Callable[[int], Any]  # a pure function of the task's number
-    validation: EpisodeSampler | None
+    validation: EpisodeSampler | ImageChunks | None
     validation_size: dict[str, int]
     robust_weight: float  # of robust accuracy against clean, in choosing the best checkpoint
     data: dict[str, Any]  # for the run's record
@@ -41,6 +55,10 @@ class Assembly:
 def resolve(config: TrainConfig, network: keras.Model | None) -> tuple[TrainConfig, keras.Model | None]:
     """With the defaults that depend on the data, paths that hold in any working directory, and a user's backbone."""
     config.require("dataset", "run_dir")
+    if config.init_from:
+        if network is not None:
+            raise UserError("--init_from brings its own backbone; leave out one of the two")
+        config = inherit_architecture(config)
     if network is None and config.backbone not in BACKBONES:
         network = load_network(Path(config.backbone).expanduser())
     dataset = str(config.dataset)
@@ -57,41 +75,80 @@ def resolve(config: TrainConfig, network: keras.Model | None) -> tuple[TrainConf
 
 def assemble(config: TrainConfig, network: keras.Model | None, earlier: dict[str, Any] | None) -> Assembly:
     """Takes what `resolve` returns, and the record of the run that is continued. Writes nothing to the run folder."""
-    learner = build_learner(config, network)
-    objective = EpisodicObjective(learner, config)
-    shape = EpisodeShape(config.ways, config.shots, config.queries)
-    train, val = _load(config, "train"), _validation_set(config)
-    episodes = EpisodeSampler(train, shape, config.seed)
+    train, val = load_images_for(config, "train"), _validation_set(config)
     data = {"train": train.fingerprint, "val": val and val.fingerprint, "note": train.note}
     if earlier and any(earlier["data"][split] != data[split] for split in ("train", "val")):
         difference = f"the images of --dataset={config.dataset} are not the ones it was trained on"
         raise RunFolder(str(config.run_dir)).conflict(difference)
+    tasks, classes = _training_tasks(train, config), len(train.class_names)
+    validation = _validation_tasks(val, config) if val else None
+
+    trained = model = build_learner(config, network, classes)
+    origin = warm_start(trained, config, train) if config.init_from else ModelInfo()
+    method = build_objective(trained, config, classes)
+    objective: Objective = method
+    if config.averaging:
+        model = build_learner(config, network, classes)
+        for name, variable in model.variables.items():
+            variable.assign(trained.variables[name])
+        objective = Averaging(method, trained.variables, model.variables, config.averaging)
+    most = len(validation) if isinstance(validation, ImageChunks) else 1000
     return Assembly(
-        model=learner,
+        model=model,
         objective=objective,
-        trainable=learner.trainable_variables,
-        task=lambda number: objective.task(episodes[number], np.random.default_rng([config.seed, number, 1])),
-        # The seed is fixed so that runs of any seed validate on the same episodes.
-        validation=EpisodeSampler(val, shape, 0) if val else None,
+        trainable=method.trainable,
+        task=lambda number: method.task(tasks[number], np.random.default_rng([config.seed, number, 1])),
+        validation=validation,
         # An extended run keeps its validation episodes, so that its scores stay comparable.
-        validation_size=earlier["validation"] if earlier else validation_size(objective, config),
+        validation_size=earlier["validation"] if earlier else validation_size(method.passes, config, most),
         # Choosing an undefended baseline by its robustness would defend it a little.
-        robust_weight=0.5 if objective.attacks else 0.0,
-        data=data | {"class_names": train.class_names, "class_keys": class_keys(train)},
-        introduction=_introduction(objective, train),
+        robust_weight=0.5 if method.attacks else 0.0,
+        data=data | _what_it_saw(train, origin),
+        introduction=_introduction(method, train),
     )
 
 
-def _load(config: TrainConfig, split: str) -> ImageSet:
+def load_images_for(config: TrainConfig, split: str) -> ImageSet:
+    """A few-shot model needs splits by class, and an ordinary classifier splits by image."""
     assert config.dataset and config.image_size
-    return load_split(config.dataset, split, data_dir=config.data_dir, image_size=config.image_size)
+    pretraining = config.batches != "episodes" and not has_class_split(config.dataset) and split == "train"
+    load = load_images if config.learner == "linear" or pretraining else load_split
+    return load(config.dataset, split, data_dir=config.data_dir, image_size=config.image_size)
+
+
+def _what_it_saw(train: ImageSet, origin: ModelInfo) -> dict[str, Any]:
+    """With what the model that it started from saw, so that `evaluate` keeps both out of a test."""
+    digests = image_digests(train)
+    return {
+        "class_names": train.class_names,
+        "class_keys": tuple(dict.fromkeys((*class_keys(train), *origin.train_classes))),
+        "image_digests": origin.train_images if digests in origin.train_images else origin.train_images + digests,
+    }
+
+
+def _training_tasks(train: ImageSet, config: TrainConfig) -> EpisodeSampler | ImageBatches:
+    if config.batches == "episodes":
+        return EpisodeSampler(train, EpisodeShape(config.ways, config.shots, config.queries), config.seed)
+    if config.batches == "labelled" and len(train.class_names) < 2:
+        raise UserError(f"--dataset={config.dataset}: a classifier needs at least 2 classes to train on")
+    # A repeated image would be its own negative.
+    if config.batches == "unlabelled" and config.batch_size > len(train.labels):
+        raise UserError(f"--batch_size={config.batch_size}: {train.name} has {len(train.labels)} training images")
+    return ImageBatches(train, config.batch_size, config.seed)
+
+
+def _validation_tasks(val: ImageSet, config: TrainConfig) -> EpisodeSampler | ImageChunks:
+    # The seed is fixed so that runs of any seed validate on the same tasks.
+    if config.learner == "linear":
+        return ImageChunks(val, CHUNK, 0)
+    return EpisodeSampler(val, EpisodeShape(config.ways, config.shots, config.queries), 0)
 
 
 def _validation_set(config: TrainConfig) -> ImageSet | None:
     if not config.validation_interval:
         return None
     try:
-        return _load(config, "val")
+        return load_images_for(config, "val")
     except MissingSplit as error:
         if config.validate_every:
             raise UserError(f"--validate_every={config.validate_every}: {error}") from None
@@ -99,13 +156,16 @@ def _validation_set(config: TrainConfig) -> ImageSet | None:
         return None
 
 
-def _introduction(objective: EpisodicObjective, train: ImageSet) -> list[str]:
+def _introduction(objective: TaskObjective, train: ImageSet) -> list[str]:
     config = objective.config
     steps, _ = objective.attack_plan(config.epsilon)
     attack = "FGSM" if config.attack == "fgsm" else f"PGD-{steps}"
     against = f"against {attack} at epsilon {config.epsilon:.4g}" if objective.attacks else "with no attack"
+    tasks = (
+        f"{config.ways}-way {config.shots}-shot" if config.batches == "episodes" else f"batches of {config.batch_size}"
+    )
     part = f" (a part: {train.note})" if train.note else ""
     return [
-        f"{config.method}: {config.learner} on {config.backbone}, {config.ways}-way {config.shots}-shot, {against}",
+        f"{config.method}: {config.learner} on {config.backbone}, {tasks}, {against}",
         f"{train.name}: {len(train.class_names)} classes, {len(train.labels):,} images of {config.image_size} px{part}",
     ]

@@ -1,0 +1,25 @@
+"""python -m tfadvmeta.finetune --model=RUN --dataset=cifar10 --data_dir=DIR --run_dir=RUN2 [flags]
+
+Trains a robust ordinary classifier from a run's encoder, on a benchmark or a folder of class folders.
+"""
+
+import sys
+from collections.abc import Sequence
+
+from tfadvmeta.cli import command
+from tfadvmeta.training.finetune_config import FinetuneConfig
+
+
+def _finetune(config: FinetuneConfig) -> None:
+    config.as_training().require("dataset", "run_dir")
+    from tfadvmeta import api  # late, so that help and flag errors do not wait for TensorFlow
+
+    api.finetune(config=config)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    return command.run(FinetuneConfig, _finetune, __doc__, arguments)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

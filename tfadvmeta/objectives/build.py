@@ -1,0 +1,22 @@
+"""From settings to an objective."""
+
+from tfadvmeta.learners.base import Learner
+from tfadvmeta.learners.linear import Linear
+from tfadvmeta.objectives.config import ObjectiveConfig
+from tfadvmeta.objectives.episodic import EpisodicObjective
+from tfadvmeta.objectives.self_supervised import SELF_SUPERVISED
+from tfadvmeta.objectives.tasks import TaskObjective
+
+
+def build_objective(learner: Learner, config: ObjectiveConfig, classes: int) -> TaskObjective:
+    """Trains `learner`, or on plain batches its encoder. `classes` counts those of the training set."""
+    if config.batches == "unlabelled":
+        return SELF_SUPERVISED[config.method](learner.encoder, config)
+    if config.linear_only:
+        learner.stores_moments = False  # a linear learner then keeps to the moments it has
+    if config.batches == "episodes" or isinstance(learner, Linear):
+        return EpisodicObjective(learner, config)
+    scaffold = Linear(learner.encoder, classes, config.seed)
+    objective = EpisodicObjective(scaffold, config)
+    objective.variables |= scaffold.own
+    return objective

@@ -1,0 +1,172 @@
+"""RoCL, ACL and BYORL: adversarial training on two views v and w of each image, with no labels."""
+
+import abc
+from collections.abc import Callable
+from typing import ClassVar, NamedTuple
+
+import tensorflow as tf
+
+from tfadvmeta.backbones.encoder import Encoder, Tensors
+from tfadvmeta.data.augmentation import VIEWS, augment
+from tfadvmeta.errors import UserError
+from tfadvmeta.learners.base import read
+from tfadvmeta.objectives.base import Loss
+from tfadvmeta.objectives.config import ObjectiveConfig
+from tfadvmeta.objectives.methods import METHODS
+from tfadvmeta.objectives.tasks import Task, TaskObjective, attack, embedding_spread, running_moments
+from tfadvmeta.objectives.towers import Layer, Projection, Tower
+
+Score = Callable[[tf.Tensor], tf.Tensor]  # projected vectors -> one value an image
+
+
+def contrastive(vectors: tf.Tensor, views: int, temperature: float, fixed_keys: bool = False) -> tf.Tensor:
+    """NT-Xent of each row of [views · n, features], view by view, summed over the same image's other views."""
+    unit = tf.math.l2_normalize(vectors, -1)
+    count = tf.shape(unit)[0]
+    own = tf.eye(count, dtype=unit.dtype)
+    cosines = tf.matmul(unit, tf.stop_gradient(unit) if fixed_keys else unit, transpose_b=True)
+    positives = tf.tile(tf.eye(count // views, dtype=unit.dtype), [views, views]) - own
+    return -tf.reduce_sum(positives * tf.nn.log_softmax((cosines - 1e4 * own) / temperature), -1)
+
+
+def cosine_distance(vectors: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+    """2 - 2 cos, row by row."""
+    return 2 - 2 * tf.reduce_sum(tf.math.l2_normalize(vectors, -1) * tf.math.l2_normalize(targets, -1), -1)
+
+
+class Views(NamedTuple):
+    v: tf.Tensor
+    w: tf.Tensor
+    attack: Callable[[tf.Tensor, Score], tf.Tensor]  # climbs a score of the tower's output, under stored moments
+    seed: tf.Tensor  # of dropout
+
+
+class SelfSupervised(TaskObjective):
+    LAYERS: ClassVar[tuple[Layer, ...]]
+    # For each image: the views that are attacked, and the forward passes of everything else.
+    ATTACKED_VIEWS: ClassVar[int]
+    OTHER_PASSES: ClassVar[int]
+
+    def __init__(self, encoder: Encoder, config: ObjectiveConfig) -> None:
+        super().__init__(config)
+        known = METHODS[config.method].terms
+        if unknown := set(config.term_weights) - set(known):
+            raise UserError(f"--terms: {config.method} has no term {min(unknown)!r}; choose from {', '.join(known)}")
+        self.tower = Tower(encoder, self.LAYERS, config.seed)
+        self.trainable, self.updated_variables = list(self.tower.weights), list(self.tower.moments)
+        self._keep("projector", self.tower.head_variables)
+
+    def _keep(self, name: str, variables: list[tf.Variable]) -> None:
+        self.variables |= {f"{name}{index}": variable for index, variable in enumerate(variables)}
+
+    @property
+    def passes(self) -> float:
+        steps, _ = self.attack_plan(self.config.epsilon)
+        return self.config.batch_size * (self.OTHER_PASSES + 2 * steps * self.ATTACKED_VIEWS)
+
+    @abc.abstractmethod
+    def terms(self, views: Views) -> tuple[dict[str, tf.Tensor], Projection]:
+        """Each term's values, and the pass whose moments are stored."""
+
+    def other_updates(self) -> list[tf.Tensor]:
+        return []
+
+    def __call__(self, task: Task, seed: tf.Tensor) -> Loss:
+        *view_seeds, attack_seed, dropout_seed = tf.unstack(tf.random.split(seed, 4, alg="philox"))
+        recipes = VIEWS[str(self.config.augmentation)]
+        v, w = (augment(task.query_images, *pair) for pair in zip(view_seeds, recipes, strict=True))
+        weights, moments = (
+            [tf.stop_gradient(value) for value in read(group)] for group in (self.tower.weights, self.tower.moments)
+        )
+
+        def attacked(images: tf.Tensor, score: Score) -> tf.Tensor:
+            def climbed(candidates: tf.Tensor) -> tf.Tensor:
+                return score(self.tower(weights, moments, candidates, dropout_seed).vectors)
+
+            return attack(climbed, images, task, self.config, attack_seed)
+
+        values, kept = self.terms(Views(v, w, attacked, dropout_seed))
+        terms = {name: weight * tf.reduce_mean(values[name]) for name, weight in self.config.term_weights.items()}
+        updates = running_moments(self.tower.moments, [kept.moments]) + self.other_updates()
+        return Loss(terms, updates, {"embedding_spread": embedding_spread(kept.embedding)})
+
+    def _measured(self, weights: Tensors, seed: tf.Tensor, *views: tf.Tensor, depth: int | None = None) -> Projection:
+        """The views as one batch, normalised by its own moments."""
+        return self.tower(weights, None, tf.concat(views, 0), seed, depth)
+
+
+class Rocl(SelfSupervised):
+    """NT(v, w, v′) + NT(v′, w) / 256, where v′ climbs the second. No gradient reaches the keys."""
+
+    LAYERS = (Layer(2048, rectified=True), Layer(128))
+    ATTACKED_VIEWS, OTHER_PASSES = 1, 10
+
+    def terms(self, views: Views) -> tuple[dict[str, tf.Tensor], Projection]:
+        temperature, weights = self.config.temperature, read(self.tower.weights)
+        keys = tf.stop_gradient(self.tower(weights, read(self.tower.moments), views.w, views.seed).vectors)
+
+        def pair(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
+            return contrastive(tf.concat([first, second], 0), 2, temperature, fixed_keys=True)
+
+        attacked = views.attack(views.v, lambda vectors: pair(vectors, keys))
+        together = self._measured(weights, views.seed, views.v, views.w, attacked)
+        _, of_w, of_attacked = tf.split(together.vectors, 3)
+        three_views = contrastive(together.vectors, 3, temperature, fixed_keys=True)
+        return {"three_views": three_views, "attacked_pair": pair(of_attacked, of_w)}, together
+
+
+class Acl(SelfSupervised):
+    """½ NT(v, w) + ½ NT(v′, w′), each through its own batch norm. The encoder keeps the attacked images' set."""
+
+    LAYERS = (Layer(512, True, True), Layer(512, True, True), Layer(512, True))
+    ATTACKED_VIEWS, OTHER_PASSES = 2, 12
+
+    def __init__(self, encoder: Encoder, config: ObjectiveConfig) -> None:
+        super().__init__(encoder, config)
+        self.clean_weights = [
+            tf.Variable(weight.numpy()) if weight.name.startswith(("gamma", "beta")) else weight
+            for weight in self.tower.weights
+        ]
+        second_set = [
+            ours for ours, shared in zip(self.clean_weights, self.tower.weights, strict=True) if ours is not shared
+        ]
+        self.trainable += second_set
+        self._keep("clean_batch_norm", second_set)
+
+    def terms(self, views: Views) -> tuple[dict[str, tf.Tensor], Projection]:
+        def pair(vectors: tf.Tensor) -> tf.Tensor:
+            return contrastive(vectors, 2, self.config.temperature)
+
+        both = tf.concat([views.v, views.w], 0)
+        clean = self._measured(read(self.clean_weights), views.seed, both)
+        attacked = self._measured(read(self.tower.weights), views.seed, views.attack(both, pair))
+        return {"clean_pair": pair(clean.vectors), "attacked_pair": pair(attacked.vectors)}, attacked
+
+
+class Byorl(SelfSupervised):
+    """2 - 2 cos(online(v′), target(w)), both ways round. The target is a moving average, without the predictor."""
+
+    LAYERS = (Layer(4096, True, True), Layer(256)) * 2
+    PROJECTOR_DEPTH = 2
+    ATTACKED_VIEWS, OTHER_PASSES = 2, 8
+
+    def __init__(self, encoder: Encoder, config: ObjectiveConfig) -> None:
+        super().__init__(encoder, config)
+        followed = self.tower.weights[: self.tower.weight_count(self.PROJECTOR_DEPTH)]
+        self.target = [tf.Variable(weight.numpy(), trainable=False) for weight in followed]
+        self.updated_variables += self.target
+        self._keep("target", self.target)
+
+    def terms(self, views: Views) -> tuple[dict[str, tf.Tensor], Projection]:
+        crossed = self._measured(read(self.target), views.seed, views.w, views.v, depth=self.PROJECTOR_DEPTH)
+        targets = tf.stop_gradient(crossed.vectors)
+        attacked = views.attack(tf.concat([views.v, views.w], 0), lambda vectors: cosine_distance(vectors, targets))
+        online = self._measured(read(self.tower.weights), views.seed, attacked)
+        return {"bootstrap": cosine_distance(online.vectors, targets)}, online
+
+    def other_updates(self) -> list[tf.Tensor]:
+        rate = 1 - self.config.target_decay
+        return [old + rate * (new - old) for old, new in zip(self.target, self.tower.weights, strict=False)]
+
+
+SELF_SUPERVISED: dict[str, type[SelfSupervised]] = {"rocl": Rocl, "acl": Acl, "byorl": Byorl}

@@ -1,0 +1,88 @@
+"""What every method shares: a task with the strength of its attack, that attack, and running moments."""
+
+import abc
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from scipy import special
+
+from tfadvmeta.attacks.pgd import Score, mdat_steps, pgd, starting_point
+from tfadvmeta.backbones.encoder import Tensors
+from tfadvmeta.data.episodes import Episode
+from tfadvmeta.objectives.base import Loss
+from tfadvmeta.objectives.config import ObjectiveConfig
+
+BATCH_NORM_RATE = 0.1
+
+
+class Task(NamedTuple):
+    """An episode, and the strength of the attack on it."""
+
+    support_images: tf.Tensor
+    support_labels: tf.Tensor
+    query_images: tf.Tensor
+    query_labels: tf.Tensor
+    epsilon: tf.Tensor
+    attack_steps: tf.Tensor
+    step_size: tf.Tensor
+
+
+class TaskObjective(abc.ABC):
+    """An `Objective` on `Task`s."""
+
+    attacks = True
+    trainable: list[tf.Variable]
+    updated_variables: list[tf.Variable]
+
+    def __init__(self, config: ObjectiveConfig) -> None:
+        self.config = config
+        self.variables: dict[str, tf.Variable] = {}
+
+    @abc.abstractmethod
+    def __call__(self, task: Task, seed: tf.Tensor) -> Loss: ...
+
+    @property
+    @abc.abstractmethod
+    def passes(self) -> float:
+        """Roughly the work of a task, in forward passes of one image."""
+
+    def task(self, episode: Episode, random: np.random.Generator) -> Task:
+        config, epsilon = self.config, self.config.epsilon
+        if spread := config.epsilon_spread:
+            epsilon *= max(0.0, 1 + spread * special.ndtri(random.uniform(special.ndtr(-1 / spread), 0.5)))
+        steps, step_size = self.attack_plan(epsilon)
+        real = episode.query_images.dtype.type
+        return Task(*episode[:4], real(epsilon), np.int32(steps), real(step_size))
+
+    def attack_plan(self, epsilon: float) -> tuple[int, float]:
+        """The number of steps and their size."""
+        steps, step_size = self.config.attack_steps, self.config.step_size
+        if self.config.attack == "fgsm":
+            return 1, epsilon
+        if steps is None:
+            return mdat_steps(epsilon), step_size or 1 / 255
+        return steps, step_size or epsilon * min(1.25, 2.5 / steps)
+
+
+def attack(score: Score, images: tf.Tensor, task: Task, config: ObjectiveConfig, seed: tf.Tensor) -> tf.Tensor:
+    if config.noise:
+        images = starting_point(
+            images, config.noise * task.epsilon, tf.random.fold_in(seed, 1, alg="philox"), "uniform"
+        )
+    start = "clean" if config.attack == "fgsm" else config.attack_start
+    return pgd(score, images, task.epsilon, seed, steps=task.attack_steps, step_size=task.step_size, start=start)  # type: ignore[arg-type]
+
+
+def running_moments(stored: Sequence[tf.Variable], passes: Sequence[Tensors]) -> list[tf.Tensor]:
+    """The stored moments, moved toward the mean of those that the passes measured."""
+    return [
+        variable + BATCH_NORM_RATE * (tf.add_n(batches) / len(batches) - variable)
+        for variable, batches in zip(stored, zip(*passes, strict=True), strict=False)
+    ]
+
+
+def embedding_spread(embedding: tf.Tensor) -> tf.Tensor:
+    """The root mean square distance of unit embeddings from their centre: 0 when they have collapsed."""
+    return tf.sqrt(tf.reduce_sum(tf.math.reduce_variance(tf.math.l2_normalize(embedding, -1), 0)))
