@@ -26,17 +26,17 @@ def data_dir(shared, tmp_path_factory):
     folder = tmp_path_factory.getbasetemp() / (".." if "PYTEST_XDIST_WORKER" in os.environ else ".") / "benchmarks"
     with FileLock(f"{folder}.lock"):
         if not folder.exists():
-            unpack = [sys.executable, shared / "data" / "unpack.py", folder, "cifar_fs", "fc100", "mini_imagenet"]
+            unpack = [sys.executable, shared / "data" / "unpack.py", folder]
             subprocess.run(unpack, check=True)
     return folder.resolve()
 
 
 @pytest.mark.parametrize("preset", preset_names())
 def test_a_preset_trains(preset, data_dir, tmp_path):
-    small = ["--steps=2", "--tasks_per_step=1", "--shots=1", "--queries=2", "--validate_every=0"]
+    small = ["--steps=3", "--tasks_per_step=1", "--shots=1", "--queries=2", "--batch_size=4", "--validate_every=0"]
     assert train.main([f"--preset={preset}", f"--data_dir={data_dir}", f"--run_dir={tmp_path}", *small]) == 0
     learner, info = load_run(tmp_path)
-    assert info.step == 2
+    assert info.step == 3
     first_shift = learner.encoder.weights[2].numpy()
     assert np.isfinite(first_shift).all() and first_shift.any()
 
