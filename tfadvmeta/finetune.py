@@ -6,15 +6,17 @@ Trains a robust ordinary classifier from a run's encoder, on a benchmark or a fo
 import sys
 from collections.abc import Sequence
 
+from tfadvmeta import runtime
 from tfadvmeta.cli import command
 from tfadvmeta.training.finetune_config import FinetuneConfig
 
 
 def _finetune(config: FinetuneConfig) -> None:
     config.as_training().require("dataset", "run_dir")
-    from tfadvmeta import api  # late, so that help and flag errors do not wait for TensorFlow
+    runtime.start()
+    from tfadvmeta.training.finetuning import run_finetuning
 
-    api.finetune(config=config)
+    run_finetuning(config)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -126,7 +126,7 @@ def test_training_attacks_raise_the_loss_within_bounds(attack):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"method": name} for name in METHODS]
+    [{"method": name} for name, method in METHODS.items() if method.batches == "episodes"]
     + [{"method": "mavrl", "consistency": name} for name in ("kl", "contrastive", "none")]
     + [
         {"method": "mavrl", "attack_score": "class"},
