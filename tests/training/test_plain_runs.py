@@ -40,8 +40,8 @@ def photos(tmp_path_factory):
 @pytest.fixture(scope="module")
 def whole(data, tmp_path_factory):
     run = tmp_path_factory.mktemp("whole")
-    settings = {"method": "noisy_fgsm", "averaging": 0.2, "batch_size": 8, "steps": 30, "learning_rate": 0.01}
-    assert train.main(flags(**SMALL, **settings, dataset=data, run_dir=run)) == 0
+    settings = {"method": "noisy_fgsm", "averaging": 0.2, "batch_size": 8, "steps": 60, "width": 16}
+    assert train.main(flags(**SMALL | settings, dataset=data, run_dir=run, learning_rate=0.01)) == 0
     return run
 
 
@@ -67,6 +67,7 @@ def test_another_head_on_a_maml_run_normalises_by_the_support_set():
     np.testing.assert_allclose(model.logits(model.adapt(*episode[:2], 3), episode.query_images), before, atol=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["acl", "byorl", "trades"])
 def test_a_plain_run_resumes_exactly(method, data, tmp_path):
     """Heads, second batch norm, target and the weights behind an average are all part of the checkpoint."""
