@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tfadvmeta.data.sources import load_split
+from tfadvmeta.data.sources import load_images, load_split
 
 
 @pytest.fixture
@@ -25,6 +25,7 @@ def downloads(tmp_path_factory, monkeypatch):
 
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path_factory.getbasetemp() / "no_tfds"))
     monkeypatch.setattr("tfadvmeta.data.benchmark_source.prepare", refuse)
+    monkeypatch.setattr("tfadvmeta.data.corruptions.prepare", refuse)
     return asked
 
 
@@ -57,5 +58,13 @@ def write_classes(write_image):
 def load():
     def load(dataset, split="test", data_dir=None, size=8):
         return load_split(str(dataset), split, data_dir=data_dir and str(data_dir), image_size=size)
+
+    return load
+
+
+@pytest.fixture
+def by_image():
+    def load(dataset, split="test", data_dir=None, size=8):
+        return load_images(str(dataset), split, data_dir=data_dir and str(data_dir), image_size=size)
 
     return load

@@ -1,8 +1,13 @@
-import numpy as np
-import pytest
-from PIL import Image
+import os
+import re
+import struct
 
-from tfadvmeta.data.decoding import read_image, resized
+import numpy as np
+import pillow_heif
+import pytest
+from PIL import Image, ImageCms, ImageOps
+
+from tfadvmeta.data.decoding import decode_image, has_image_header, read_image, resized
 from tfadvmeta.errors import UserError
 
 
@@ -74,3 +79,163 @@ def test_floating_point_image_is_refused(tmp_path):
     Image.new("F", (4, 4), 0.5).save(tmp_path / "a.tif")
     with pytest.raises(UserError, match="floating-point"):
         read_image(tmp_path / "a.tif", 4)
+
+
+@pytest.fixture
+def photo():
+    """Smooth, and unlike itself under any turn or flip."""
+    return Image.fromarray(np.random.default_rng(0).integers(40, 216, (3, 4, 3), np.uint8)).resize((96, 64))
+
+
+def save(image, path, **options):
+    if path.suffix == ".heic":
+        heif = pillow_heif.from_bytes(image.mode, image.size, image.tobytes())
+        heif.save(path, quality=-1, chroma=444, **options)
+    else:
+        image.save(path, **({} if path.suffix == ".tif" else {"quality": 98}), **options)
+    return path
+
+
+def distance(path, image):
+    return np.abs(read_image(path, 16).astype(int) - resized(image, 16)).mean()
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "bmp", "gif", "webp", "avif", "heic", "tif", "jp2", "ppm"])
+def test_every_format_is_read_under_any_name(tmp_path, photo, suffix):
+    path = save(photo, tmp_path / f"a.{suffix}").rename(tmp_path / "photo")
+    assert distance(path, photo) < 2
+    assert has_image_header(str(path))
+    assert "HEIF" not in Image.OPEN
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "avif", "heic", "tif"])
+def test_every_orientation_is_applied_once(tmp_path, photo, suffix):
+    for orientation in range(1, 9):
+        tagged = photo.copy()
+        tagged.getexif()[0x0112] = orientation
+        path = save(photo, tmp_path / f"{orientation}.{suffix}", exif=tagged.getexif().tobytes())
+        assert distance(path, ImageOps.exif_transpose(tagged)) < 2, orientation
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp"])
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
+def test_broken_metadata_does_not_lose_the_photo(tmp_path, photo, suffix):
+    assert distance(save(photo, tmp_path / f"a.{suffix}", exif=b"Exif\0\0nonsense", icc_profile=b"x" * 200), photo) < 2
+
+
+def test_heic_is_read_from_its_image_not_its_thumbnail(tmp_path):
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (256, 256, 3), np.uint8))
+    plain, with_thumbnail = save(noise, tmp_path / "a.heic"), save(noise, tmp_path / "b.heic", thumbnails=[64])
+    assert np.array_equal(read_image(plain, 16), read_image(with_thumbnail, 16))
+
+
+def icc_profile(space, gamma, colorants=()):
+    """The smallest profile of a display: a power curve, and for RGB the primaries in XYZ."""
+
+    def xyz(*values):
+        return b"XYZ \0\0\0\0" + struct.pack(">3i", *(round(65536 * value) for value in values))
+
+    curve, white = b"curv\0\0\0\0" + struct.pack(">IHH", 1, round(256 * gamma), 0), xyz(0.9642, 1, 0.8249)
+    tags = {b"wtpt": white} | ({} if colorants else {b"kTRC": curve})
+    for channel, colorant in zip((b"r", b"g", b"b"), colorants, strict=False):
+        tags |= {channel + b"XYZ": xyz(*colorant), channel + b"TRC": curve}
+    table, body, start = struct.pack(">I", len(tags)), b"", 132 + 12 * len(tags)
+    for name, value in tags.items():
+        table, body = table + name + struct.pack(">II", start + len(body), len(value)), body + value
+    header = struct.pack(">I4x4s4s4s4s12x4s28x", start + len(body), b"\2\x10\0\0", b"mntr", space, b"XYZ ", b"acsp")
+    return (header + white[8:]).ljust(128, b"\0") + table + body
+
+
+def srgb_level(linear):
+    return 255 * (1.055 * np.asarray(linear) ** (1 / 2.4) - 0.055)
+
+
+ADOBE_RGB = icc_profile(
+    b"RGB ", 563 / 256, [(0.6097, 0.3111, 0.0195), (0.2053, 0.6257, 0.0609), (0.1492, 0.0632, 0.7446)]
+)
+ADOBE_TO_SRGB = np.array([[1.3984, -0.3984, 0], [0, 1, 0], [0, -0.0429, 1.0429]])
+
+
+@pytest.mark.parametrize(
+    ("suffix", "mode"), [("png", "RGB"), ("png", "RGBA"), ("png", "P"), ("jpg", "RGB"), ("heic", "RGB"), ("tif", "RGB")]
+)
+def test_colour_profile_is_converted_to_srgb(tmp_path, suffix, mode):
+    colour = (180, 100, 60)
+    image = Image.new("RGB", (16, 16), colour)
+    path = save(
+        image.quantize() if mode == "P" else image.convert(mode), tmp_path / f"a.{suffix}", icc_profile=ADOBE_RGB
+    )
+    expected = srgb_level(ADOBE_TO_SRGB @ (np.array(colour) / 255) ** (563 / 256))
+    assert np.abs(expected - colour).max() > 15
+    np.testing.assert_allclose(read_image(path, 1)[0, 0], expected, atol=2)
+
+
+@pytest.mark.parametrize(
+    "image", [Image.new("L", (4, 4), 51), Image.new("LA", (4, 4), (51, 255)), Image.new("I;16", (4, 4), 13107)]
+)
+def test_grey_profile_is_converted_to_srgb(tmp_path, image):
+    path = save(image, tmp_path / "a.png", icc_profile=icc_profile(b"GRAY", 1))
+    np.testing.assert_allclose(read_image(path, 1)[0, 0], [srgb_level(0.2)] * 3, atol=1)
+
+
+def test_srgb_and_mismatched_profiles_change_nothing(tmp_path, photo):
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    assert distance(save(photo, tmp_path / "a.png", icc_profile=srgb), photo) == 0
+    assert distance(save(photo.convert("CMYK"), tmp_path / "a.tif", icc_profile=ADOBE_RGB), photo) == 0
+
+
+def test_benchmarks_ignore_profiles_and_own_folders_use_them(tmp_path, load):
+    folder = tmp_path / "cifar_fs" / "test" / "baby"
+    folder.mkdir(parents=True)
+    path = save(Image.new("RGB", (8, 8), (180, 100, 60)), folder / "a.png", icc_profile=ADOBE_RGB)
+    assert load("cifar_fs", "test", tmp_path).images[0, 0, 0].tolist() == [180, 100, 60]
+    assert np.array_equal(load(tmp_path / "cifar_fs").images[0], read_image(path, 8))
+
+
+@pytest.mark.parametrize(
+    ("name", "image", "options", "expected"),
+    [
+        ("half.png", Image.new("RGBA", (4, 4), (0, 0, 0, 51)), {}, 204),
+        ("half_grey.png", Image.new("LA", (4, 4), (0, 51)), {}, 204),
+        ("keyed.gif", Image.new("P", (4, 4), 0), {"transparency": 0}, 255),
+        ("keyed.png", Image.new("I;16", (4, 4), 1000), {"transparency": 1000}, 255),
+        ("big_endian.tif", Image.new("I;16B", (4, 4), 25700), {}, 100),
+        ("inverse.tif", Image.new("I;16", (4, 4), 25700), {"tiffinfo": {262: 0}}, 155),
+        ("deep.pgm", Image.new("I", (4, 4), 25700), {}, 100),
+        ("lab.tif", Image.new("LAB", (4, 4), (128, 128, 128)), {}, 119),
+        ("line.png", Image.new("L", (5000, 1), 100), {}, 100),
+        ("frames.gif", Image.new("L", (4, 4), 9), {"save_all": True, "append_images": [Image.new("L", (4, 4), 99)]}, 9),
+    ],
+)
+def test_rarer_forms_keep_their_grey(tmp_path, name, image, options, expected):
+    image.save(tmp_path / name, **options)
+    assert np.abs(read_image(tmp_path / name, 2).astype(int) - expected).max() <= 1
+
+
+def test_values_that_would_be_clipped_are_refused(tmp_path):
+    Image.new("I", (4, 4), 10**6).save(tmp_path / "a.tif")
+    with pytest.raises(UserError, match="32-bit pixels"):
+        read_image(tmp_path / "a.tif", 4)
+
+
+def test_postscript_and_vast_files_are_not_opened(tmp_path, photo):
+    photo.save(tmp_path / "a.jpg", "EPS")
+    with pytest.raises(UserError, match="not an image in a known format"):
+        read_image(tmp_path / "a.jpg", 4)
+    os.truncate(tmp_path / "a.jpg", 10**9 + 1)
+    with pytest.raises(UserError, match="1000 MB at most"):
+        read_image(tmp_path / "a.jpg", 4)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "bmp", "gif", "webp", "avif", "heic", "tif", "jp2", "ppm"])
+@pytest.mark.filterwarnings("ignore")
+def test_damage_gives_pixels_or_one_line(tmp_path, photo, suffix):
+    content = np.frombuffer(save(photo.resize((24, 16)), tmp_path / f"a.{suffix}").read_bytes(), np.uint8)
+    rng = np.random.default_rng(0)
+    for _ in range(40):
+        damaged = content[: rng.choice([len(content), rng.integers(1, len(content))])].copy()
+        damaged[rng.integers(min(len(damaged), 400), size=2)] = rng.integers(256, size=2)
+        try:
+            assert decode_image(damaged.tobytes(), 4, name="a").shape == (4, 4, 3)
+        except UserError as error:
+            assert re.fullmatch("a: .+", str(error))

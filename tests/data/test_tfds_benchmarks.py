@@ -4,7 +4,8 @@ import sys
 import numpy as np
 import pytest
 
-from tfadvmeta.data import tfds_source
+from tfadvmeta.data import corruptions, tfds_source
+from tfadvmeta.data.corruptions import load_corrupted
 from tfadvmeta.errors import UserError
 
 tfds = pytest.importorskip("tensorflow_datasets")
@@ -98,3 +99,26 @@ def test_damaged_records_are_named(tmp_path, prepared, load):
     next(folder.glob("*train.tfrecord*")).write_bytes(b"x" * 100)
     with pytest.raises(UserError, match="3.0.2: .*delete the folder"):
         load("fc100", "test", tmp_path)
+
+
+def test_split_by_image_keeps_the_official_splits_apart(tmp_path, prepared, by_image):
+    shutil.copytree(prepared, tmp_path / "cifar100" / "3.0.2")
+    test = by_image("cifar100", "test", tmp_path)
+    assert values(test) == [(name, 10 * label) for label, name in enumerate(NAMES)]
+    assert (len(test.class_names), test.note) == (100, "5 of 10,000 test images")
+    assert len(by_image("cifar100", "all", tmp_path).labels) == 10
+
+
+def test_corruptions_take_their_published_names(tmp_path, prepared):
+    for config in ("elastic_5", "frosted_glass_blur_2"):
+        shutil.copytree(prepared, tmp_path / "cifar10_corrupted" / config / "1.0.0")
+    loaded = load_corrupted(data_dir=str(tmp_path), image_size=8)
+    assert list(loaded) == [("glass_blur", 2), ("elastic_transform", 5)]
+    assert ("cat", 30) in values(loaded["glass_blur", 2])
+
+
+def test_names_asked_of_tfds_are_its_own():
+    from tensorflow_datasets.image_classification.cifar10_corrupted import Cifar10Corrupted
+
+    asked = {origin.tfds.removeprefix("cifar10_corrupted/") for origin in corruptions._IN_TFDS.values()}
+    assert asked == set(Cifar10Corrupted.builder_configs)

@@ -11,6 +11,7 @@ from tfadvmeta.data.cache import Source
 from tfadvmeta.data.image_files import file_source
 from tfadvmeta.data.listing import UNSPLIT, Classes, Listing, MissingSplit, pooled, select_split
 from tfadvmeta.data.tfds_source import find_prepared, prepare, tfds_source
+from tfadvmeta.data.walking import subfolders
 from tfadvmeta.errors import UserError
 
 Found = TypeVar("Found")
@@ -76,7 +77,7 @@ def _may_hold(benchmark: Benchmark, folder: Path, trusted: bool) -> bool:
     splits = folders.split_folders(folder)
     if (trusted and splits) or (folders.split_manifests(folder) and (trusted or (folder / "images").is_dir())):
         return True
-    children = (child for parent in splits.values() or [folder] for child in folders.subfolders(parent))
+    children = (child for parent in splits.values() or [folder] for child in subfolders(parent))
     return any(benchmark.standard_name(child.name) for child in children)
 
 

@@ -56,7 +56,7 @@ def _cifar(names_file: Path, files: Sequence[str], record_type: np.dtype, classe
                     raise _damaged(part)
                 if (name := names[record["label"]]) in classes:
                     image = Image.fromarray(record["planes"].transpose(1, 2, 0))
-                    yield Example(name, resized(image, size), record["planes"].tobytes())
+                    yield Example.of(name, resized(image, size), record["planes"].tobytes())
 
     stamp = digest_of([stamp_files([str(path) for path in (names_file, *parts)]), sorted(classes)])
     return Source(str(names_file.parent), stamp, read)
@@ -77,7 +77,7 @@ def _stl10(folder: Path, split: str, classes: Collection[str]) -> Source:
             raise _damaged(labels_file if surplus > 0 else images_file)
         for label, planes in zip(labels, _records(images_file, _STL_10_RECORD), strict=True):
             # Each plane is stored column by column.
-            yield Example(names[label - 1], resized(Image.fromarray(planes.T), size), planes.tobytes())
+            yield Example.of(names[label - 1], resized(Image.fromarray(planes.T), size), planes.tobytes())
 
     return Source(str(folder), stamp_files(map(str, files)), read)
 

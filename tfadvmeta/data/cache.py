@@ -22,7 +22,11 @@ _FORMAT = 1  # raise it when the same source would give other pixels
 class Example(NamedTuple):
     class_name: str
     pixels: np.ndarray  # uint8 [size, size, 3]
-    content: bytes  # the image as the source holds it, before resizing
+    digest: bytes  # of the image as the source holds it, before resizing
+
+    @classmethod
+    def of(cls, class_name: str, pixels: np.ndarray, content: bytes) -> "Example":
+        return cls(class_name, pixels, hashlib.sha256(content).digest())
 
 
 class Source(NamedTuple):
@@ -112,10 +116,9 @@ def _write(entry: Path, examples: Iterable[Example]) -> None:
             file.write(pixels)
             pixel_digest.update(pixels)
             names.append(example.class_name)
-            content_digest = hashlib.sha256(example.content).digest()
-            image_digests += content_digest[:8]
+            image_digests += example.digest[:8]
             # A sum does not depend on the files' order, and so not on their names.
-            class_sums[example.class_name] = class_sums.get(example.class_name, 0) + int.from_bytes(content_digest)
+            class_sums[example.class_name] = class_sums.get(example.class_name, 0) + int.from_bytes(example.digest)
         file.flush()
         os.fsync(file.fileno())
     label_of = {name: label for label, name in enumerate(sorted(class_sums))}

@@ -1,31 +1,67 @@
 """Image files to square RGB pixels."""
 
+import contextlib
 import io
 import os
 import struct
 from pathlib import Path
+from typing import IO
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
+from tfadvmeta.data.colours import as_rgb
 from tfadvmeta.data.listing import Box
 from tfadvmeta.errors import UserError
 
-# HEIC is listed though Pillow cannot read it, so that a phone's photos are reported rather than skipped.
-IMAGE_SUFFIXES = tuple(f".{suffix}" for suffix in "jpg jpeg jfif png bmp gif webp avif tif tiff ppm pgm heic".split())  # noqa: SIM905
+
+def _suffixes(text: str) -> tuple[str, ...]:
+    return tuple(f".{suffix}" for suffix in text.split())
+
+
+IMAGE_SUFFIXES = _suffixes("jpg jpeg jpe jfif mpo png bmp gif webp avif heic heif hif tif tiff jp2 j2k ppm pgm pbm pnm")
+# Most raw files are TIFF files too, of which Pillow would read a thumbnail or the bare sensor values.
+UNSUPPORTED_SUFFIXES = _suffixes("dng cr2 cr3 nef arw orf raf rw2 pef jxl")
 MAX_PIXELS = 80_000_000
+MAX_FILE_BYTES = 10**9
+# Not all that Pillow knows: it would hand PostScript to Ghostscript to run.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000")
+_DECODER_ERRORS = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, struct.error)
 # libjpeg's reduced decoding drops high frequencies as a box filter nearly would. With this many pixels left
 # for each one kept, the resize that follows averages the difference away.
 _DRAFT_MARGIN = 4
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def is_image_name(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES) and not name.startswith(".")
 
 
+def has_image_header(path: str) -> bool:
+    """Whatever the file is called."""
+    try:
+        with Path(path).open("rb") as file, _open(file):
+            return True
+    except Image.DecompressionBombError:
+        return True
+    except _DECODER_ERRORS:
+        return False
+
+
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
     try:
-        return Path(path).read_bytes()
+        with open(path, "rb") as file:  # noqa: PTH123
+            if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
+                raise UserError(f"{path}: an image file may be {MAX_FILE_BYTES // 10**6} MB at most")
+            return file.read()
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}") from None
 
@@ -35,22 +71,30 @@ def read_image(path: str | os.PathLike[str], size: int) -> np.ndarray:
     return decode_image(read_bytes(path), size, name=str(path))
 
 
-def decode_image(content: bytes, size: int, *, name: str, box: Box | None = None) -> np.ndarray:
-    """uint8 [size, size, 3], upright, with any transparency laid over white. `name` is for errors."""
+def decode_image(
+    content: bytes, size: int, *, name: str, box: Box | None = None, use_profile: bool = True
+) -> np.ndarray:
+    """uint8 [size, size, 3] in sRGB, upright, with any transparency laid over white. `name` is the file's."""
+    if name.lower().endswith(UNSUPPORTED_SUFFIXES):
+        raise UserError(f"{name}: camera raw and JPEG XL files are not read; export it as JPEG or PNG")
     try:
-        with Image.open(io.BytesIO(content)) as image:
+        with _open(io.BytesIO(content)) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            if box is None:  # a box is in full-size pixels
+            # A box is in full-size pixels, and a HEIC's draft is its thumbnail, which may show anything.
+            if box is None and image.format in ("JPEG", "MPO"):
                 image.draft(None, (size * _DRAFT_MARGIN, size * _DRAFT_MARGIN))
-            ImageOps.exif_transpose(image, in_place=True)
-            return resized(_as_rgb(image.crop(box) if box else image), size)
+            image.load()
+            turn = _turn(image)
+            rgb = as_rgb(image, image.info.get("icc_profile") if use_profile else None)
+            rgb = rgb if turn is None else rgb.transpose(turn)
+            return resized(rgb.crop(box) if box else rgb, size)
     except UnidentifiedImageError:
-        cause = "not an image that Pillow can read" if content else "empty file"
+        cause = "not an image in a known format, or damaged" if content else "empty file"
     except Image.DecompressionBombError:
-        cause = f"more than {MAX_PIXELS // 10**6} megapixels"
-    except (OSError, ValueError, SyntaxError, EOFError, struct.error) as error:  # Pillow's decoders raise them all
-        cause = str(error)
+        cause = f"more than {MAX_PIXELS // 10**6} megapixels; scale it down"
+    except _DECODER_ERRORS as error:
+        cause = " ".join(str(error).split()) or "damaged"
     raise UserError(f"{name}: {cause}")
 
 
@@ -59,11 +103,19 @@ def resized(image: Image.Image, size: int) -> np.ndarray:
     return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR))
 
 
-def _as_rgb(image: Image.Image) -> Image.Image:
-    if image.mode == "F":
-        raise ValueError("floating-point pixels have no fixed range; save it with 8 or 16 bits a channel")
-    if image.mode.startswith("I"):  # convert() would clip 16-bit grey at 255, not scale it
-        image = Image.fromarray(np.rint(np.asarray(image).clip(0, 65535) / 257).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+def _open(file: IO[bytes]) -> Image.Image:
+    """Reads the header alone. HEIC's reader is called by name, since registering it would change Pillow for all."""
+    kind = file.read(12)[4:]
+    file.seek(0)
+    if kind.startswith((b"ftyphe", b"ftypmif1", b"ftypmsf1")):
+        from pillow_heif import HeifImageFile  # with its codecs, which few runs need
+
+        return HeifImageFile(file)
+    return Image.open(file, formats=_FORMATS)
+
+
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    """Pillow's exif_transpose also writes the other tags back, and fails on a good photo if one is malformed."""
+    with contextlib.suppress(*_DECODER_ERRORS):
+        return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return None

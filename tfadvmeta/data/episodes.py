@@ -26,28 +26,41 @@ class Episode(NamedTuple):
 
 
 class EpisodeSampler:
-    """`sampler[n]` is a pure function of (seed, n), so that runs resume exactly and models meet the same tasks."""
+    """`sampler[n]` is a pure function of (seed, n), so that runs resume exactly and models meet the same tasks.
 
-    def __init__(self, image_set: ImageSet, shape: EpisodeShape, seed: int) -> None:
+    `usable` is a mask of the images that may be drawn. A class with none does not count.
+    """
+
+    def __init__(self, image_set: ImageSet, shape: EpisodeShape, seed: int, usable: np.ndarray | None = None) -> None:
         self.image_set, self.shape, self.seed = image_set, shape, seed
-        counts = np.bincount(image_set.labels, minlength=len(image_set.class_names))
-        _check_enough_data(image_set, shape, counts)
-        self._members = np.split(np.argsort(image_set.labels, kind="stable"), np.cumsum(counts)[:-1])
+        rows = np.argsort(image_set.labels, kind="stable")
+        rows = rows if usable is None else rows[usable[rows]]
+        self._classes, counts = np.unique(image_set.labels[rows], return_counts=True)
+        _check_enough_data(image_set, shape, self._classes, counts)
+        self._members = np.split(rows, np.cumsum(counts)[:-1])
 
     def __getitem__(self, n: int) -> Episode:
+        classes, support, queries, query_labels = self._draw(n)
+        return Episode(
+            support_images=self.image_set.pixels(support),
+            support_labels=np.arange(self.shape.ways, dtype=np.int32).repeat(self.shape.shots),
+            query_images=self.image_set.pixels(queries),
+            query_labels=query_labels,
+            classes=self._classes[classes].astype(np.int32),
+        )
+
+    def rows(self, n: int) -> tuple[np.ndarray, np.ndarray]:
+        """Where in the image set episode n's support images and queries lie."""
+        return self._draw(n)[1:3]
+
+    def _draw(self, n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         ways, shots, queries = self.shape.ways, self.shape.shots, self.shape.queries
         rng = np.random.default_rng([self.seed % 2**64, int(n)])
         classes = rng.choice(len(self._members), ways, replace=False)
         drawn = np.stack([rng.choice(self._members[index], shots + queries, replace=False) for index in classes])
         order = rng.permutation(ways * queries)
-        labels = np.arange(ways, dtype=np.int32)
-        return Episode(
-            support_images=self.image_set.pixels(drawn[:, :shots].ravel()),
-            support_labels=labels.repeat(shots),
-            query_images=self.image_set.pixels(drawn[:, shots:].ravel()[order]),
-            query_labels=labels.repeat(queries)[order],
-            classes=classes.astype(np.int32),
-        )
+        labels = np.arange(ways, dtype=np.int32).repeat(queries)
+        return classes, drawn[:, :shots].ravel(), drawn[:, shots:].ravel()[order], labels[order]
 
 
 class ImageChunks:
@@ -77,12 +90,14 @@ class ImageChunks:
         )
 
 
-def _check_enough_data(image_set: ImageSet, shape: EpisodeShape, counts: np.ndarray) -> None:
+def _check_enough_data(image_set: ImageSet, shape: EpisodeShape, classes: np.ndarray, counts: np.ndarray) -> None:
     where = f"{image_set.name} ({image_set.split})"
     if len(counts) < shape.ways:
         raise UserError(f"{where} has {len(counts)} classes, but {shape.ways}-way episodes need {shape.ways}")
     needed = shape.shots + shape.queries
-    short = [f"{image_set.class_names[index]} has {counts[index]}" for index in np.flatnonzero(counts < needed)]
+    short = [
+        f"{image_set.class_names[classes[index]]} has {counts[index]}" for index in np.flatnonzero(counts < needed)
+    ]
     if short:
         raise UserError(
             f"{where}: {shape.shots} shots and {shape.queries} queries need {needed} images a class, "

@@ -40,7 +40,7 @@ def _draw_split(split: str, size: int) -> Iterator[Example]:
         rng = np.random.default_rng(ord(unicodedata.lookup(name)))
         for index in range(IMAGES_PER_CLASS):
             pixels = _coloured(_distorted(shapes[name][index % len(shapes[name])], rng), rng)
-            yield Example(name, resized(Image.fromarray(pixels), size), pixels.tobytes())
+            yield Example.of(name, resized(Image.fromarray(pixels), size), pixels.tobytes())
 
 
 @functools.cache

@@ -22,6 +22,13 @@ def held_out(pool: ImageSet, place: str, shares: Mapping[str, float], split: str
     return Source(f"held out of {place}", digest_of([pool.class_names, pool.class_digests, dict(shares)]), read)
 
 
+def first_copies(image_set: ImageSet, rows: np.ndarray) -> np.ndarray:
+    """For each of `rows`, the first of them that has the same pixels."""
+    digests = np.fromiter((hashlib.sha256(image_set.rows([row]).data).digest()[:12] for row in rows), "V12", len(rows))
+    _, first, group = np.unique(digests, return_index=True, return_inverse=True)
+    return rows[first[group]]
+
+
 def _assign(pool: ImageSet, shares: Mapping[str, float]) -> np.ndarray:
     """Each image's split.
 
@@ -29,10 +36,8 @@ def _assign(pool: ImageSet, shares: Mapping[str, float]) -> np.ndarray:
     a new file shifts by one place. Copies, which decode to the same pixels, follow the first of them.
     """
     order = np.lexsort((pool.labels, pool.image_digests))
-    original = np.empty(len(order), np.int64)
-    first_with: dict[bytes, int] = {}
-    for row in order:
-        original[row] = first_with.setdefault(hashlib.sha256(pool.rows([row]).data).digest(), row)
+    original = np.empty_like(order)
+    original[order] = first_copies(pool, order)
     distinct = order[original[order] == order]
     splits = np.full(len(order), "train")
     for label in range(len(pool.class_names)):

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -18,11 +19,14 @@ _FILES_PER_JOB = 8
 _MAX_THREADS = 8
 
 
-def file_source(place: str, classes: Classes, boxes: Mapping[str, Box] | None = None) -> Source:
-    files = [(name, path) for name in sorted(classes) for path in sorted(classes[name])]
+def file_source(
+    place: str, classes: Classes, boxes: Mapping[str, Box] | None = None, *, use_profiles: bool = False
+) -> Source:
+    """Benchmarks are read without their colour profiles, as everyone who reports figures on them does."""
     class_sizes = sorted((name, len(paths)) for name, paths in classes.items())
-    stamp = digest_of([stamp_files(path for _, path in files), class_sizes, dict(boxes or {})])
-    return Source(place, stamp, functools.partial(_decode_all, files, boxes or {}))
+    stamp = digest_of([stamp_files(path for _, path in _in_order(classes)), class_sizes, dict(boxes or {})])
+    read = functools.partial(_decode_all, classes, boxes or {}, use_profiles)
+    return Source(place, f"{stamp} sRGB" if use_profiles else stamp, read)
 
 
 def stamp_files(paths: Iterable[str]) -> str:
@@ -41,7 +45,11 @@ def stamp_files(paths: Iterable[str]) -> str:
     return digest.hexdigest()
 
 
-def _decode_all(files: list[tuple[str, str]], boxes: Mapping[str, Box], size: int) -> Iterator[Example]:
+def _in_order(classes: Classes) -> Iterator[tuple[str, str]]:
+    return ((name, path) for name in sorted(classes) for path in sorted(classes[name]))
+
+
+def _decode_all(classes: Classes, boxes: Mapping[str, Box], use_profiles: bool, size: int) -> Iterator[Example]:
     """Reads on past a bad file, so that one run finds them all."""
     problems = []
 
@@ -50,18 +58,20 @@ def _decode_all(files: list[tuple[str, str]], boxes: Mapping[str, Box], size: in
         for name, path in job:
             try:
                 content = read_bytes(path)
-                examples.append(Example(name, decode_image(content, size, name=path, box=boxes.get(path)), content))
+                pixels = decode_image(content, size, name=path, box=boxes.get(path), use_profile=use_profiles)
+                examples.append(Example.of(name, pixels, content))
             except UserError as error:
                 problems.append(str(error))
         return examples
 
     threads = min(os.cpu_count() or 1, _MAX_THREADS)
-    jobs = [files[start : start + _FILES_PER_JOB] for start in range(0, len(files), _FILES_PER_JOB)]
-    progress = tqdm(desc="Decoding images", total=len(files), unit="image", delay=1, leave=False, disable=None)
+    files, total = _in_order(classes), sum(map(len, classes.values()))
+    jobs = iter(lambda: list(itertools.islice(files, _FILES_PER_JOB)), [])
+    progress = tqdm(desc="Decoding images", total=total, unit="image", delay=1, leave=False, disable=None)
     with ThreadPoolExecutor(threads) as pool, progress:
         # map() submits everything at once, so it is given a few jobs at a time to bound the memory.
-        for start in range(0, len(jobs), 4 * threads):
-            for examples in pool.map(decode, jobs[start : start + 4 * threads]):
+        while few := list(itertools.islice(jobs, 4 * threads)):
+            for examples in pool.map(decode, few):
                 progress.update(len(examples))
                 yield from examples
     _report(sorted(problems))

@@ -29,6 +29,7 @@ _USUAL_WAYS = 5
 class Listing(NamedTuple):
     splits: dict[str, Classes]  # a set that gives no splits has the one key UNSPLIT
     boxes: Mapping[str, Box] = MappingProxyType({})  # the part to keep, by path
+    note: str = ""  # what was left out
 
 
 class MissingSplit(UserError):

@@ -6,10 +6,10 @@ import difflib
 from collections.abc import Iterator
 from pathlib import Path
 
-from tfadvmeta.data import glyphs
+from tfadvmeta.data import corruptions, glyphs
 from tfadvmeta.data.benchmark_source import benchmark_source
 from tfadvmeta.data.benchmarks import BENCHMARKS
-from tfadvmeta.data.cache import Source, load_cached
+from tfadvmeta.data.cache import load_cached
 from tfadvmeta.data.folders import read_folder
 from tfadvmeta.data.image_benchmarks import IMAGE_BENCHMARKS
 from tfadvmeta.data.image_files import file_source
@@ -19,11 +19,20 @@ from tfadvmeta.data.listing import SPLIT_SPELLINGS, UNSPLIT, Listing, MissingSpl
 from tfadvmeta.data.manifests import read_manifest
 from tfadvmeta.errors import UserError
 
-__all__ = ["MissingSplit", "class_keys", "default_image_size", "is_named", "load_images", "load_split"]
+__all__ = [
+    "MissingSplit",
+    "class_keys",
+    "default_image_size",
+    "has_class_split",
+    "is_flat",
+    "is_named",
+    "load_images",
+    "load_split",
+]
 
 MAX_IMAGE_SIZE = 1024
 _PATH_IMAGE_SIZE = 84
-_IMAGE_SIZES = {glyphs.NAME: glyphs.IMAGE_SIZE} | {
+_IMAGE_SIZES = {glyphs.NAME: glyphs.IMAGE_SIZE, corruptions.NAME: corruptions.IMAGE_SIZE} | {
     known.name: known.image_size for known in (*BENCHMARKS.values(), *(b.origin for b in IMAGE_BENCHMARKS.values()))
 }
 
@@ -33,6 +42,16 @@ def is_named(dataset: str) -> bool:
     return dataset in _IMAGE_SIZES
 
 
+def has_class_split(dataset: str) -> bool:
+    """False for a benchmark that is only split by image."""
+    return dataset in BENCHMARKS or dataset not in (*IMAGE_BENCHMARKS, corruptions.NAME)
+
+
+def is_flat(dataset: str, data_dir: str | None) -> bool:
+    """True for a folder or manifest that brings no splits of its own."""
+    return not is_named(dataset) and UNSPLIT in _read_path(dataset, _folder(data_dir))[1].splits
+
+
 def default_image_size(dataset: str) -> int:
     return _IMAGE_SIZES.get(dataset, _PATH_IMAGE_SIZE)
 
@@ -40,13 +59,23 @@ def default_image_size(dataset: str) -> int:
 def load_split(dataset: str, split: str, *, data_dir: str | None, image_size: int) -> ImageSet:
     """A split by class: train, val, test or all. Raises MissingSplit if the set lacks it, else UserError."""
     split = _checked(split, image_size)
-    with _reading():
-        source = _find_source(dataset, split, _folder(data_dir))
+    if not has_class_split(dataset):
+        hint = "; cifar_fs and fc100 split it by class" if dataset == "cifar100" else ""
+        raise UserError(
+            f"--dataset={dataset} has no split by class for few-shot tasks; it is for ordinary classifiers, "
+            f"which finetune makes{hint}"
+        )
+    if dataset == glyphs.NAME:
+        return load_cached(glyphs.glyph_source(split), dataset, split, image_size)
     if benchmark := BENCHMARKS.get(dataset):
+        with _reading():
+            source = benchmark_source(benchmark, split, _folder(data_dir))
         # CIFAR-FS and FC100 may come from one place, and must not take each other for stale.
         image_set = load_cached(source._replace(place=f"{dataset} {source.place}"), dataset, split, image_size)
         return dataclasses.replace(image_set, note=benchmark.note(image_set))
-    return load_cached(source, dataset, split, image_size)
+    place, listing = _read_path(dataset, _folder(data_dir))
+    source = file_source(place, select_split(listing.splits, split, place), use_profiles=True)
+    return dataclasses.replace(load_cached(source, dataset, split, image_size), note=listing.note)
 
 
 def load_images(dataset: str, split: str, *, data_dir: str | None, image_size: int) -> ImageSet:
@@ -82,36 +111,24 @@ def _reading() -> Iterator[None]:
         raise UserError(f"{error.filename}: {error.strerror}") from None
 
 
-def _find_source(dataset: str, split: str, data_dir: Path) -> Source:
-    if dataset == glyphs.NAME:
-        return glyphs.glyph_source(split)
-    if dataset in BENCHMARKS:
-        return benchmark_source(BENCHMARKS[dataset], split, data_dir)
-    if dataset in IMAGE_BENCHMARKS:
-        hint = "; cifar_fs and fc100 split it by class" if dataset == "cifar100" else ""
-        raise UserError(
-            f"--dataset={dataset} has no split by class for few-shot tasks; it is for ordinary classifiers, "
-            f"which finetune makes{hint}"
-        )
-    place, listing = _read_path(dataset, data_dir)
-    return file_source(place, select_split(listing.splits, split, place))
-
-
 def _find_image_splits(dataset: str, data_dir: Path) -> ImageSplits:
     if dataset in IMAGE_BENCHMARKS:
         return IMAGE_BENCHMARKS[dataset].find(data_dir)
+    if dataset == corruptions.NAME:
+        raise UserError(f"--dataset={dataset} holds test images only, for evaluate; train on cifar10")
     if is_named(dataset):
         raise UserError(
             f"--dataset={dataset} is split by class, for few-shot tasks; an ordinary classifier takes "
             f"{', '.join(IMAGE_BENCHMARKS)}, a folder or a CSV file"
         )
-    place, listing = _read_path(dataset, data_dir)
-    return listed_splits(place, listing.splits)
+    place, listing = _read_path(dataset, data_dir, class_lists=False)
+    return listed_splits(place, listing.splits, use_profiles=True)
 
 
-def _read_path(dataset: str, data_dir: Path) -> tuple[str, Listing]:
-    path = _find_path(dataset, data_dir)
-    listing = read_folder(path) if path.is_dir() else read_manifest(path)
+def _read_path(dataset: str, data_dir: Path, class_lists: bool = True) -> tuple[str, Listing]:
+    with _reading():
+        path = _find_path(dataset, data_dir)
+        listing = read_folder(path, class_lists=class_lists) if path.is_dir() else read_manifest(path)
     if not listing.splits:
         raise UserError(f"{path}: no class folders with images; put each class's images in a folder of its own")
     return str(path), listing

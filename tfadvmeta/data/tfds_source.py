@@ -20,9 +20,13 @@ def find_prepared(benchmark: Benchmark, tfds_dir: Path) -> Path | None:
     return max(finished, key=lambda folder: [int(part) for part in folder.name.split(".")], default=None)
 
 
+def tfds_home() -> Path:
+    return Path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").expanduser()
+
+
 def prepare(benchmark: Benchmark, by_hand: str) -> Path:
     """Downloads into TFDS's own folder unless it is there. `by_hand` is the advice to give if that fails."""
-    home = Path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").expanduser()
+    home = tfds_home()
     if prepared := find_prepared(benchmark, home):
         return prepared
     tfds = _import_tfds(f"{by_hand}; or let TensorFlow Datasets fetch it")
@@ -41,7 +45,8 @@ def tfds_source(benchmark: Benchmark, split: str, prepared: Path, parts: Sequenc
     def read(size: int) -> Iterator[Example]:
         for name, content in _encoded_images(benchmark, prepared, parts):
             if name in wanted:
-                yield Example(name, decode_image(content, size, name=f"{prepared}: an image of {name}"), content)
+                pixels = decode_image(content, size, name=f"{prepared}: an image of {name}", use_profile=False)
+                yield Example.of(name, pixels, content)
 
     stamp = digest_of([stamp_files(sorted(map(str, prepared.iterdir()))), wanted])
     return Source(str(prepared.resolve()), stamp, read)

@@ -1,0 +1,64 @@
+"""Any colour mode, bit depth and profile to 8-bit sRGB."""
+
+import functools
+import io
+
+import numpy as np
+from PIL import ExifTags, Image, ImageCms
+
+_PROFILE_SPACES = {"RGB": "RGB ", "L": "GRAY", "CMYK": "CMYK"}
+
+
+def as_rgb(image: Image.Image, profile: bytes | None) -> Image.Image:
+    """With any transparency laid over white."""
+    if image.mode == "F":
+        raise ValueError("floating-point pixels have no fixed range; save it with 8 or 16 bits a channel")
+    if image.mode.startswith("I"):
+        image = _eight_bit_grey(image)
+    grey = image.mode in ("1", "L", "LA")
+    alpha = None
+    if image.has_transparency_data:
+        image = image.convert("RGBA")
+        alpha = image.getchannel("A")
+    if image.mode not in _PROFILE_SPACES:
+        image = image.convert("L" if grey else "RGB")
+    if profile and (transform := _to_srgb(profile, image.mode)):
+        image = transform.apply(image)
+    elif image.mode != "RGB":
+        image = image.convert("RGB")
+    return Image.composite(image, Image.new("RGB", image.size, "white"), alpha) if alpha else image
+
+
+def _eight_bit_grey(image: Image.Image) -> Image.Image:
+    """Pillow's convert() would clip at 255, not scale."""
+    tags = getattr(image, "tag_v2", {})
+    white = 4095 if tags.get(ExifTags.Base.BitsPerSample) == (12,) else 65535
+    values = np.asarray(image)
+    if values.min() < 0 or values.max() > white:
+        raise ValueError("signed and 32-bit pixels have no usual range; save it with 8 or 16 bits a channel")
+    levels = np.rint(np.arange(white + 1) / white * 255).astype(np.uint8)
+    white_is_zero = tags.get(ExifTags.Base.PhotometricInterpretation) == 0
+    grey = Image.fromarray((levels[::-1] if white_is_zero else levels)[values])
+    if "transparency" in image.info:
+        grey.putalpha(Image.fromarray(values != image.info["transparency"]).convert("L"))
+    return grey
+
+
+@functools.lru_cache(maxsize=16)
+def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """None for a profile that changes nothing, and for one that viewers ignore too: broken, or of another mode."""
+    try:
+        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        if source.profile.xcolor_space != _PROFILE_SPACES[mode]:
+            return None
+        # Without its one-pixel cache, a transform can be shared by threads.
+        transform = ImageCms.buildTransform(
+            source, ImageCms.createProfile("sRGB"), mode, "RGB", flags=ImageCms.Flags.NOCACHE
+        )
+    except (OSError, ImageCms.PyCMSError):
+        return None
+    lattice = np.indices((18, 18, 18), np.uint8).reshape(3, 1, -1).T * 15
+    probe = Image.fromarray(lattice).convert(mode)
+    change = np.subtract(transform.apply(probe), probe.convert("RGB"), dtype=int)
+    # Profiles of sRGB differ from each other by rounding, and a tagged copy must equal an untagged one.
+    return transform if np.abs(change).max() > 2 else None
