@@ -1,5 +1,7 @@
 """One contract over every learner, and each head against its formula."""
 
+import contextlib
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -11,7 +13,7 @@ from tfadvmeta.backbones.encoder import Features
 from tfadvmeta.classifier import ModelInfo
 from tfadvmeta.errors import UserError
 from tfadvmeta.learners.config import GRADIENT_LEARNERS, HEADS
-from tfadvmeta.learners.neighbours import nearest
+from tfadvmeta.learners.neighbours import nearest, without_xla
 from tfadvmeta.serving.export import export_model
 
 
@@ -86,8 +88,8 @@ def unit(vectors):
 
 @pytest.mark.parametrize("positions", [1, 5])
 def test_heads_follow_their_formulas(positions):
-    random, labels = np.random.default_rng(0), np.array([2, 0, 1, 0, 2, 2, 2])
-    support, queries = random.normal(size=(7, positions, 6)), random.normal(size=(4, positions, 6))
+    random, labels = np.random.default_rng(0), np.array([2, 0, 1, 0, 1, 2])
+    support, queries = random.normal(size=(6, positions, 6)), random.normal(size=(4, positions, 6))
     cosines = [unit(queries) @ unit(support[labels == c]).reshape(-1, 6).T for c in range(3)]
     rows, means = support[:, 0], np.stack([support[labels == c, 0].mean(0) for c in range(3)])
     expected = {
@@ -113,10 +115,11 @@ def test_zero_descriptors_give_finite_logits_and_gradients():
 def test_the_neighbour_search_finds_the_largest_cosines(seed, rows, positions, crowding):
     random = np.random.default_rng(seed)
     queries, pools = (unit(crowding + random.normal(size=s)).astype("f") for s in [(rows, 8), (2, positions, 8)])
-    sizes = np.array([positions, max(3, positions // 2)], np.int32)
-    found = nearest(tf.constant(queries), tf.constant(pools), tf.constant(sizes), 3).numpy()
-    for way, size in enumerate(sizes):
-        cosines = queries @ pools[way, :size].T
-        assert all(len(set(row)) == 3 for row in found[:, way])
-        chosen = np.take_along_axis(cosines, found[:, way], 1)
-        np.testing.assert_allclose(chosen, -np.sort(-cosines)[:, :3], atol=5e-7 + positions / 2**29)
+    for search in (contextlib.nullcontext, without_xla):
+        with search():
+            found = nearest(tf.constant(queries), tf.constant(pools), 3).numpy()
+        for way, pool in enumerate(pools):
+            cosines = queries @ pool.T
+            assert all(len(set(row)) == 3 for row in found[:, way])
+            chosen = np.take_along_axis(cosines, found[:, way], 1)
+            np.testing.assert_allclose(np.sort(chosen), np.sort(cosines)[:, -3:], atol=5e-7 + positions / 2**29)

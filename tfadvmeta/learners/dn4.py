@@ -5,6 +5,7 @@ import tensorflow as tf
 from tfadvmeta.backbones.encoder import Encoder, Features, Tensors
 from tfadvmeta.learners.base import MetricLearner
 from tfadvmeta.learners.neighbours import nearest
+from tfadvmeta.learners.shots import balanced_rounds, steadied, trust
 from tfadvmeta.runtime import under_xla
 
 
@@ -14,29 +15,36 @@ class DN4(MetricLearner):
         self.neighbours = neighbours
 
     def fit_head(self, support: Features, members: tf.Tensor) -> Tensors:
-        """Each class's unit descriptors, padded with zeros to [ways, positions, channels], and how many are real."""
+        """Pools of unit descriptors [pools, size, channels], each pool's class, and the trust in each class.
+
+        A larger pool holds nearer neighbours by chance alone. So every pool has as many images as the smallest
+        class, and a larger class has several, whose logits are averaged.
+        """
         _, positions, channels = support.descriptors.shape
-        members = tf.cast(members, tf.int32)
-        count, ways = tf.unstack(tf.shape(members))
-        shots = tf.reduce_sum(members, 0)
-        # XLA needs shapes that do not depend on values. It only compiles training, where classes are equal in size.
-        most = count // ways if under_xla() else tf.reduce_max(shots)
-        most = tf.maximum(most, -(-self.neighbours // positions))
-        slots = tf.reduce_sum(members * (tf.range(ways) * most + tf.cumsum(members, exclusive=True)), 1)
-        pools = tf.math.unsorted_segment_sum(tf.math.l2_normalize(support.descriptors, -1), slots, ways * most)
-        return [tf.reshape(pools, [ways, most * positions, channels]), shots * positions]
+        rounds = balanced_rounds(members)
+        count, ways, shots = tf.unstack(tf.shape(rounds))
+        rows, owners = rounds[0], tf.range(ways)
+        if not under_xla():
+            unseen = tf.where(tf.range(count)[:, None] * shots < tf.cast(tf.reduce_sum(members, 0), tf.int32))
+            rows, owners = tf.gather_nd(rounds, unseen), tf.cast(unseen[:, 1], tf.int32)
+        pools = tf.gather(tf.math.l2_normalize(support.descriptors, -1), rows)
+        pools = tf.reshape(pools, [-1, shots * positions, channels])
+        if positions < self.neighbours:
+            pools = tf.pad(pools, [[0, 0], [0, tf.maximum(self.neighbours - shots * positions, 0)], [0, 0]])
+        return [pools, owners, trust(support.embedding, members)]
 
     def head_logits(self, head: Tensors, features: Features) -> tf.Tensor:
-        pools, sizes = head
+        pools, owners, class_trust = head
         _, positions, channels = features.descriptors.shape
-        ways, pool_size = tf.shape(pools)[0], tf.shape(pools)[1]
+        count, pool_size = tf.shape(pools)[0], tf.shape(pools)[1]
         queries = tf.math.l2_normalize(tf.reshape(features.descriptors, [-1, channels]), -1)
-        winners = nearest(queries, pools, sizes, self.neighbours) + (tf.range(ways) * pool_size)[:, None]
+        winners = nearest(queries, pools, self.neighbours) + (tf.range(count) * pool_size)[:, None]
         # Only the winners are differentiated: a logit is linear in their sum.
         sums = _sum_rows(tf.reshape(pools, [-1, channels]), tf.reshape(winners, [-1, self.neighbours]))
-        cosines = tf.reduce_sum(tf.reshape(sums, [-1, ways, channels]) * queries[:, None], -1)
-        logits = tf.reduce_sum(tf.reshape(cosines, [-1, positions, ways]), 1)
-        return tf.ensure_shape(logits, [features.descriptors.shape[0], sizes.shape[0]])
+        cosines = tf.reduce_sum(tf.reshape(sums, [-1, count, channels]) * queries[:, None], -1)
+        by_pool = tf.reduce_sum(tf.reshape(cosines, [-1, positions, count]), 1)
+        logits = tf.transpose(tf.math.unsorted_segment_mean(tf.transpose(by_pool), owners, tf.size(class_trust)))
+        return tf.ensure_shape(steadied(logits, class_trust), [features.descriptors.shape[0], class_trust.shape[0]])
 
 
 def _sum_rows(table: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:

@@ -7,6 +7,7 @@ from tfadvmeta.attacks.scores import cross_entropy
 from tfadvmeta.backbones.encoder import Encoder, Features, Tensors
 from tfadvmeta.errors import UserError
 from tfadvmeta.learners.base import Learner, State, read
+from tfadvmeta.learners.shots import steadied, trust
 
 
 def descend(weights: Tensors, slopes: Tensors, rates: Tensors, first_order: bool) -> list[tf.Tensor]:
@@ -60,11 +61,17 @@ class Maml(Learner):
         steps: int | None = None,
     ) -> State:
         if isinstance(ways, int) and ways > self.max_ways:
-            raise UserError(f"--ways={ways}: this model's head has {self.max_ways} outputs, the ways it trained with")
+            raise UserError(
+                f"--ways={ways}: this model's head has {self.max_ways} outputs, the ways it trained with; "
+                "--head=ridge puts a head for any number on its encoder"
+            )
         if steps is None:
             steps = self.test_steps if seed is None else self.steps
         values = read(self.encoder.weights + self.head)
         count = len(self.rates)
+        members = tf.one_hot(support_labels, ways, dtype=self.encoder.dtype)
+        shots = tf.reduce_sum(members, 0)
+        shares = tf.gather(tf.reduce_mean(shots) / shots, support_labels)  # every class weighs the same in the loss
 
         def encode(values: Tensors) -> State:
             *weights, kernel, bias = values
@@ -75,7 +82,10 @@ class Maml(Learner):
             with tf.GradientTape(watch_accessed_variables=False) as tape:
                 tape.watch(values[:count])
                 state = encode(values)
-                loss = tf.reduce_mean(cross_entropy(self.head_logits(state.head, state.support), support_labels))
+                losses = cross_entropy(self.head_logits(state.head, state.support), support_labels)
+                loss = tf.reduce_mean(shares * losses)
             slopes = tape.gradient(loss, values[:count], unconnected_gradients=tf.UnconnectedGradients.ZERO)
             values = descend(values[:count], slopes, self.rates, self.first_order) + values[count:]
-        return encode(values)
+        state = encode(values)
+        class_trust = trust(state.support.embedding, members)
+        return state._replace(head=[steadied(part, class_trust) for part in state.head])

@@ -1,32 +1,49 @@
 """The nearest support descriptors of each class: DN4's main cost, found with no gradient."""
 
+import contextlib
+import contextvars
+from collections.abc import Iterator
+
 import tensorflow as tf
 
 from tfadvmeta.runtime import under_xla
 
 # A tile's similarities stay in the processor's cache, and a fixed size compiles once whatever the number of queries.
 TILE_ROWS = 128
-_SMALLEST_NORMAL_FLOAT = 2**23
+_WITHOUT_XLA = contextvars.ContextVar("without_xla", default=False)
 
 
-def nearest(queries: tf.Tensor, pools: tf.Tensor, sizes: tf.Tensor, k: int) -> tf.Tensor:
+@contextlib.contextmanager
+def without_xla() -> Iterator[None]:
+    """What is traced within this uses plain operations, since TensorFlow Serving has XLA off on a CPU."""
+    token = _WITHOUT_XLA.set(True)
+    try:
+        yield
+    finally:
+        _WITHOUT_XLA.reset(token)
+
+
+def nearest(queries: tf.Tensor, pools: tf.Tensor, k: int) -> tf.Tensor:
     """Positions [rows, ways, k] of the largest cosines.
 
-    `queries` is [rows, channels] and `pools` [ways, positions, channels], both of unit length. Only the first
-    `sizes[c]` positions of class c are real; padding is chosen only where fewer than k are.
+    `queries` is [rows, channels] and `pools` [ways, positions, channels], both of unit length.
     """
     queries, pools = tf.stop_gradient(queries), tf.stop_gradient(pools)
     rows, channels = tf.shape(queries)[0], queries.shape[-1]
     if under_xla():
-        return _top_positions(queries, pools, sizes, k)
+        return _top_positions(queries, pools, k)
     tiles = tf.reshape(tf.pad(queries, [[0, -rows % TILE_ROWS], [0, 0]]), [-1, TILE_ROWS, channels])
-    found = tf.map_fn(
-        lambda tile: _compiled(tile, pools, sizes, k), tiles, fn_output_signature=tf.int32, parallel_iterations=4
-    )
+    search = _plain if _WITHOUT_XLA.get() else _compiled
+    found = tf.map_fn(lambda tile: search(tile, pools, k), tiles, fn_output_signature=tf.int32, parallel_iterations=4)
     return tf.reshape(found, [-1, tf.shape(pools)[0], k])[:rows]
 
 
-def _top_positions(queries: tf.Tensor, pools: tf.Tensor, sizes: tf.Tensor, k: int) -> tf.Tensor:
+def _plain(queries: tf.Tensor, pools: tf.Tensor, k: int) -> tf.Tensor:
+    cosines = tf.matmul(queries, tf.reshape(pools, [-1, queries.shape[-1]]), transpose_b=True)
+    return tf.math.top_k(tf.reshape(cosines, [TILE_ROWS, tf.shape(pools)[0], -1]), k, sorted=False).indices
+
+
+def _top_positions(queries: tf.Tensor, pools: tf.Tensor, k: int) -> tf.Tensor:
     """k passes of max, which vectorise where `top_k` does not, over keys that hold a cosine and its position.
 
     A key is the cosine in fixed point with the position in its low bits, so cosines closer than
@@ -36,7 +53,6 @@ def _top_positions(queries: tf.Tensor, pools: tf.Tensor, sizes: tf.Tensor, k: in
     cosines = tf.matmul(tf.reshape(pools, [-1, channels]), queries, transpose_b=True)
     fixed = tf.cast((tf.reshape(cosines, [ways, positions, -1]) + 1.01) * (0.49 * 2**31), tf.int32)
     position = tf.range(positions)[:, None]
-    fixed = tf.where(position < sizes[:, None, None], fixed, _SMALLEST_NORMAL_FLOAT)
     powers = 2 ** tf.range(24)
     span = tf.reduce_min(tf.where(powers >= positions, powers, powers[-1]))
     keys = tf.bitcast((fixed & -span) | position, tf.float32)
