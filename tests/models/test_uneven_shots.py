@@ -72,3 +72,20 @@ def test_rounds_have_equal_classes_and_use_every_image(shots, seed):
 def test_equal_classes_are_trusted_exactly_alike(shots, scale):
     embedding = scale * np.random.default_rng(0).normal(size=(7 * shots, 5)).astype("f")
     assert (trust(embedding, tf.one_hot(np.arange(7).repeat(shots), 7)).numpy() == 1).all()
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_equal_classes_compile_with_xla(head):
+    learner, labels = small_learner(learner=head)[0], tf.constant([1, 0, 0, 2, 1, 2])
+    descriptors = tf.constant(np.random.default_rng(0).normal(size=(6, 4, 8)), tf.float32)
+
+    def slope(descriptors, labels):
+        with tf.GradientTape() as tape:
+            tape.watch(descriptors)
+            features = Features(descriptors, tf.reduce_mean(descriptors, 1), [])
+            logits = learner.head_logits(learner.fit_head(features, tf.one_hot(labels, 3)), features)[:, 0]
+        return tape.gradient(logits, descriptors)
+
+    compiled = tf.function(slope, jit_compile=True, autograph=False)
+    with without_xla():
+        np.testing.assert_allclose(compiled(descriptors, labels), slope(descriptors, labels), atol=1e-4)
