@@ -11,7 +11,12 @@ from tfadvmeta.errors import UserError
 from tfadvmeta.files import read_text
 
 PRESETS = Path(__file__).parent / "presets"
-_LINE = re.compile(r"""--?(?P<name>\w+)(?:(?:\s*=\s*|\s+(?!\#))(?P<value>"[^"]*"|'[^']*'|.*?))?(?:\s+\#.*)?""")
+_QUOTES = ('""', "''", "“”", "‘’")
+_TAIL = r"(?:\#.*|//\s.*|\\)"  # a comment, or the backslash that continued a shell's line
+_GAP = rf"\s+(?!\s|{_TAIL}$)"
+_LINE = re.compile(
+    rf"""--?(?P<name>\w[\w-]*)(?:(?:\s*=(?:{_GAP})?|{_GAP})(?P<value>"[^"]*"|'[^']*'|.*?))?(?:\s+{_TAIL})?"""
+)
 
 
 def preset_names() -> list[str]:
@@ -51,9 +56,11 @@ def _read(path: Path) -> Iterator[str]:
         match = _LINE.fullmatch(line)
         if not match:
             raise UserError(f"{path}, line {number}: expected --name=value, found {line[:60]!r}")
-        name, value = match["name"], match["value"]
-        if value and len(value) > 1 and value[0] == value[-1] and value[0] in "\"'":
+        name, value = match["name"].lower(), match["value"]
+        if value and len(value) > 1 and value[0] + value[-1] in _QUOTES:
             value = value[1:-1]
         elif value and re.search(r"\s--\w", value):
             raise UserError(f"{path}, line {number}: put each flag on a line of its own")
+        elif value and (value.startswith(('"', "“")) or value.endswith((";", ",,"))):
+            raise UserError(f"{path}, line {number}: {value[:60]!r} has an open quote or a stray separator")
         yield f"--{name}" if value is None else f"--{name}={value}"

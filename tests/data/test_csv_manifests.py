@@ -1,3 +1,5 @@
+import unicodedata
+
 import pytest
 
 from tfadvmeta.data import manifests
@@ -61,6 +63,13 @@ def test_saved_forms_read_like_the_plain_one(manifest, load, text):
 def test_faults_are_named(manifest, load, text, message):
     with pytest.raises(UserError, match=message):
         load(manifest(text))
+
+
+@pytest.mark.parametrize(("listed", "stored"), [("NFC", "NFD"), ("NFD", "NFC")])
+def test_accents_in_paths_match_either_spelling(tmp_path, manifest, write_image, load, listed, stored):
+    write_image(tmp_path / "images" / unicodedata.normalize(stored, "été.png"), "red")
+    image_set = load(manifest(unicodedata.normalize(listed, "path,label\nété.png,ant\n")))
+    assert image_set.images[0, 0, 0].tolist() == [255, 0, 0]
 
 
 def test_other_encodings_and_vast_files_are_refused(manifest, load, monkeypatch):

@@ -1,8 +1,11 @@
+import mmap
 import multiprocessing
 import os
 import shutil
+import sys
 import time
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -109,3 +112,23 @@ def test_unusable_cache_folder_names_the_setting(tmp_path, write_classes, load, 
     monkeypatch.setenv("TFADVMETA_CACHE", str(tmp_path / "file"))
     with pytest.raises(UserError, match="set TFADVMETA_CACHE"):
         load(write_classes(tmp_path, ["ant"]))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_memory_holds_neither_what_was_decoded_nor_what_was_sampled(cache):
+    def resident_bytes():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+    count, size, seen = 1000, 256, [resident_bytes()]
+
+    def read(size):
+        for index in range(count):
+            yield Example(f"kind{index % 5}", np.full((size, size, 3), index % 251, np.uint8), b"")
+        seen.append(resident_bytes())
+
+    image_set = load_cached(Source("large", "1", read), "large", "train", size)
+    for index in range(count):
+        assert image_set.pixels([index])[0, -1, -1, -1] == np.float32(index % 251) / 255
+    assert max(*seen, resident_bytes()) - seen[0] < image_set.images.nbytes / 4
+    shutil.rmtree(cache)
+    assert image_set.rows([7]).max() == 7

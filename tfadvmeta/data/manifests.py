@@ -37,7 +37,7 @@ def read_manifest(path: Path) -> Listing:
             raise UserError(f"{where}: the labels {other!r} and {label!r} differ only in case or spacing")
         relative = row["path"].replace("\\", "/")
         base = base or _image_folder(path, relative)
-        image = os.path.normpath(f"{base}/{relative}" if not os.path.isabs(relative) else relative)  # noqa: PTH117
+        image = _on_disk(base, relative)
         first_line, *first = first_seen.setdefault(image, (line, label, split))
         if first != [label, split]:
             raise UserError(f"{where}: {relative} has another label or split on line {first_line}")
@@ -107,5 +107,15 @@ def _split(row: dict[str, str], where: str) -> str:
 
 def _image_folder(manifest: Path, first_image: str) -> Path:
     inner = manifest.parent / "images"
-    is_inside = not os.path.exists(manifest.parent / first_image) and os.path.exists(inner / first_image)  # noqa: PTH110
-    return inner if is_inside else manifest.parent
+    beside, inside = (os.path.exists(_on_disk(base, first_image)) for base in (manifest.parent, inner))  # noqa: PTH110
+    return inner if inside and not beside else manifest.parent
+
+
+def _on_disk(base: Path, relative: str) -> str:
+    """macOS and Linux spell accents differently, and a file may have been listed on one and copied to the other."""
+    if relative.isascii():
+        return os.path.normpath(os.path.join(base, relative))  # noqa: PTH118
+    spellings = [relative, *(unicodedata.normalize(form, relative) for form in ("NFC", "NFD"))]
+    # Through bytes, so that they can be opened under an ASCII locale too.
+    paths = [os.path.normpath(base / os.fsdecode(spelling.encode())) for spelling in spellings]
+    return next(filter(os.path.exists, paths), paths[0])
