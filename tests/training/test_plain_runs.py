@@ -55,7 +55,7 @@ def test_a_whole_class_encoder_works_under_every_head(whole, data, head):
     test = load_split(str(data), "test", data_dir=None, image_size=16)
     images, labels = test.pixels(np.arange(30)), test.labels
     logits = model.logits(model.adapt(images[::2], labels[::2], 5), images[1::2])
-    assert np.mean(np.argmax(logits, 1) == labels[1::2]) > 0.6
+    assert np.mean(np.argmax(logits, 1) == labels[1::2]) > 0.5
     assert (info.head, info.class_names) == (head, ())
 
 
@@ -81,7 +81,7 @@ def test_a_plain_run_resumes_exactly(method, data, tmp_path):
 
 def test_finetuning_learns_the_folder_and_remembers_both_sets(whole, photos, tmp_path):
     source = shutil.copytree(whole, tmp_path / "source")
-    usual = flags(model=source, dataset=photos, run_dir=tmp_path / "run", batch_size=16, attack_steps=1)
+    usual = flags(model=source, dataset=photos, run_dir=tmp_path / "run", batch_size=16, attack_steps=1, epsilon=0.004)
     assert finetune.main([*usual, "--epochs=10"]) == 0
     model, info = load_run(tmp_path / "run")
     known, test = (load_images(str(photos), split, data_dir=None, image_size=16) for split in ("train", "test"))

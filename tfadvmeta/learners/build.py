@@ -1,5 +1,6 @@
 """From settings to a learner."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import keras
@@ -15,7 +16,11 @@ from tfadvmeta.learners.dn4 import DN4
 from tfadvmeta.learners.linear import Linear
 from tfadvmeta.learners.maml import Maml
 
-_CLOSED_FORM = {"prototypes": Prototypes, "ridge": Ridge, "cosine": Cosine}
+_CLOSED_FORM: dict[str, Callable[[Encoder, bool], Learner]] = {
+    "prototypes": Prototypes,
+    "ridge": Ridge,
+    "cosine": Cosine,
+}
 
 
 def build_learner(config: ModelConfig, network: keras.Model | None = None, classes: int = 0) -> Learner:

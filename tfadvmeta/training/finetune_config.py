@@ -41,4 +41,4 @@ class FinetuneConfig(TrainConfig):
         if not self.init_from:
             self.require("model")
         settings = {name: getattr(self, name) for name in _TRAINING}
-        return TrainConfig(**settings | {"init_from": self.model or self.init_from, "steps": self.steps or 1})
+        return TrainConfig.of(None, settings | {"init_from": self.model or self.init_from, "steps": self.steps or 1})
