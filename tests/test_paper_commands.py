@@ -63,7 +63,10 @@ def test_every_table_and_figure_is_on_the_page():
 
     mdat, *mavrl = SECTIONS.values()
     assert (numbers("Table", mdat), numbers("Figure", mdat)) == (set(range(1, 7)), {1, 2})
-    assert (numbers("Table", "".join(mavrl)), numbers("Figure", "".join(mavrl))) == (set(range(6, 15)), set(range(5, 12)))
+    assert (numbers("Table", "".join(mavrl)), numbers("Figure", "".join(mavrl))) == (
+        set(range(6, 15)),
+        set(range(5, 12)),
+    )
 
 
 @pytest.mark.slow

@@ -4,6 +4,7 @@ import dataclasses
 import io
 import sys
 import textwrap
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -64,6 +65,7 @@ def run(
     arguments = sys.argv[1:] if arguments is None else arguments
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show must not end a run
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # what matters of an image is reported as an error
     if {"-h", "--help", "--helpfull"} & set(arguments):
         print(help_text(kind, usage, full="--helpfull" in arguments))
         return 0

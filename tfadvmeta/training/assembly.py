@@ -13,14 +13,13 @@ import tensorflow as tf
 from tfadvmeta.backbones.custom import describe_network, load_network
 from tfadvmeta.classifier import ModelInfo
 from tfadvmeta.data.batches import ImageBatches
-from tfadvmeta.data.benchmarks import BENCHMARKS
 from tfadvmeta.data.episodes import EpisodeSampler, EpisodeShape, ImageChunks
-from tfadvmeta.data.image_benchmarks import IMAGE_BENCHMARKS
 from tfadvmeta.data.image_set import ImageSet
 from tfadvmeta.data.sources import (
     MissingSplit,
     class_keys,
     default_image_size,
+    has_class_split,
     is_named,
     load_images,
     load_split,
@@ -112,9 +111,7 @@ def assemble(config: TrainConfig, network: keras.Model | None, earlier: dict[str
 def load_images_for(config: TrainConfig, split: str) -> ImageSet:
     """A few-shot model needs splits by class, and an ordinary classifier splits by image."""
     assert config.dataset and config.image_size
-    pretraining = (
-        config.batches != "episodes" and config.dataset in IMAGE_BENCHMARKS.keys() - BENCHMARKS and split == "train"
-    )
+    pretraining = config.batches != "episodes" and not has_class_split(config.dataset) and split == "train"
     load = load_images if config.learner == "linear" or pretraining else load_split
     return load(config.dataset, split, data_dir=config.data_dir, image_size=config.image_size)
 
