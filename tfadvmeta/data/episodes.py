@@ -95,11 +95,10 @@ def _check_enough_data(image_set: ImageSet, shape: EpisodeShape, classes: np.nda
     if len(counts) < shape.ways:
         raise UserError(f"{where} has {len(counts)} classes, but {shape.ways}-way episodes need {shape.ways}")
     needed = shape.shots + shape.queries
-    short = [
-        f"{image_set.class_names[classes[index]]} has {counts[index]}" for index in np.flatnonzero(counts < needed)
-    ]
+    smallest_first = sorted(zip(counts, classes, strict=True))
+    short = [f"{image_set.class_names[label]} has {count}" for count, label in smallest_first if count < needed]
     if short:
         raise UserError(
-            f"{where}: {shape.shots} shots and {shape.queries} queries need {needed} images a class, "
-            f"but {first_few(short)}"
+            f"{where}: add images, or lower --shots and --queries: {shape.shots} shots and {shape.queries} queries "
+            f"need {needed} images a class, but {first_few(short)}"
         )
