@@ -12,6 +12,7 @@ def start() -> None:
     os.environ["KERAS_BACKEND"] = "tensorflow"
     # Off by default on processors without AVX-512, where it is still much the faster for gradients.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # or it takes all of every GPU's memory at once
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
         return
     # The native libraries write to the descriptor while loading, before they read the log level.

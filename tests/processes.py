@@ -1,0 +1,68 @@
+"""Real processes for tests, forked from a server that has imported TensorFlow once and never run it."""
+
+import contextlib
+import importlib
+import json
+import multiprocessing
+import os
+import socket
+import sys
+
+_SERVER = multiprocessing.get_context("forkserver")
+_SERVER.set_forkserver_preload(["tfadvmeta.api"])
+
+
+def free_ports(count):
+    with contextlib.ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+def loopback_cluster(count):
+    """The environment of each worker."""
+    cluster = {"worker": [f"127.0.0.1:{port}" for port in free_ports(count)]}
+    tasks = ({"type": "worker", "index": index} for index in range(count))
+    return [{"TF_CONFIG": json.dumps({"cluster": cluster, "task": task})} for task in tasks]
+
+
+def _child(target, arguments, environment, log):
+    os.environ.update(environment)
+    with log.open("w") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    sys.stdout.reconfigure(line_buffering=True)
+    module, name = target.split(":")
+    sys.exit(getattr(importlib.import_module(module), name)(*arguments))
+
+
+class Process:
+    """Calls "module:function", whose result is the exit status."""
+
+    def __init__(self, log, target, arguments, environment):
+        self._log, environment = log, dict(os.environ) | environment
+        self._process = _SERVER.Process(target=_child, args=(target, arguments, environment, log))
+        self._process.start()
+        self.pid, self.is_alive, self.kill = self._process.pid, self._process.is_alive, self._process.kill
+
+    def wait(self):
+        self._process.join(240)
+        return self._process.exitcode
+
+    @property
+    def output(self):
+        return self._log.read_text() if self._log.exists() else ""
+
+
+@contextlib.contextmanager
+def starter(folder):
+    """Gives `start(target, *arguments, **environment)`, and ends whatever is left."""
+    started = []
+
+    def start(target, *arguments, **environment):
+        started.append(Process(folder / f"{len(started)}.log", target, arguments, environment))
+        return started[-1]
+
+    try:
+        yield start
+    finally:
+        for process in started:
+            process.kill()

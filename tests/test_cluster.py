@@ -1,0 +1,116 @@
+import json
+import socket
+
+import processes
+import pytest
+import tensorflow as tf
+
+from tfadvmeta.cluster import Cluster
+from tfadvmeta.errors import UserError
+from tfadvmeta.roster import Roster, connect, read_roster
+
+SLURM = {
+    "SLURM_JOB_ID": "751",
+    "SLURM_STEP_NUM_TASKS": "5",
+    "SLURM_STEP_NODELIST": "127.0.0.[9-11]",
+    "SLURM_STEP_TASKS_PER_NODE": "2(x2),1",
+    "SLURM_NODEID": "1",
+    "SLURM_LOCALID": "1",
+}
+A, B = "127.0.0.1:1", "127.0.0.1:2"  # only parsed
+
+
+def tf_config(cluster, job="worker", index=0):
+    return {"TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": job, "index": index}})}
+
+
+@pytest.fixture
+def start(tmp_path):
+    with processes.starter(tmp_path) as start:
+        yield start
+
+
+def test_slurm_tasks_keep_their_order_and_get_a_port_each():
+    places = ["9:20016", "9:20017", "10:20016", "10:20017", "11:20016"]
+    assert read_roster(SLURM) == Roster([f"127.0.0.{place}" for place in places], 3)
+
+
+def test_the_chief_comes_first():
+    assert read_roster(tf_config({"worker": [B], "chief": [A]})) == Roster([A, B], 1)
+
+
+@pytest.mark.parametrize(
+    "environment",
+    [
+        {},
+        {"SLURM_JOB_ID": "1"},
+        SLURM | {"SLURM_STEP_NUM_TASKS": "1"},
+        SLURM | {"TF_CONFIG": "{}"},
+        tf_config({"worker": [A]}),
+    ],
+)
+def test_a_process_is_alone_unless_told_otherwise(environment):
+    assert read_roster(environment) is None
+
+
+@pytest.mark.parametrize(
+    ("environment", "message"),
+    [
+        ({"TF_CONFIG": "{'cluster': 1}"}, "expected JSON"),
+        ({"TF_CONFIG": "[]"}, "expected JSON"),
+        ({"TF_CONFIG": json.dumps({"cluster": {"worker": [A, B]}})}, "expected JSON"),
+        (tf_config({"worker": [A, B]}, index=2), "worker 2, but the cluster lists 2"),
+        (tf_config({"worker": [A], "ps": [B]}), "'ps' has no part"),
+        (tf_config({"worker": [A, "127.0.0.1"]}), "not host:port"),
+        (tf_config({"worker": [A, A]}), "listed twice"),
+        ({"SLURM_STEP_NUM_TASKS": "2"}, "SLURM_STEP_NODELIST is not set"),
+        (SLURM | {"SLURM_STEP_TASKS_PER_NODE": "2"}, "cannot be read"),
+    ],
+)
+def test_a_bad_description_is_named(environment, message):
+    with pytest.raises(UserError, match=message):
+        read_roster(environment)
+
+
+def test_joining_too_late_says_what_to_do():
+    tf.constant(1)
+    with pytest.raises(UserError, match=r"call tfadvmeta.cluster.join\(\) before"):
+        connect(read_roster(processes.loopback_cluster(2)[0]))
+
+
+def test_alone_a_map_gives_each_result_before_it_computes_the_next():
+    calls = []
+    results = Cluster().map([lambda number: calls.append(number) or -number], [3, 1, 2])
+    assert (next(results), calls) == ((3, -3), [3])
+    assert list(results) == [(1, -1), (2, -2)]
+
+
+@pytest.mark.slow
+def test_unequal_workers_share_work_results_and_errors(start):
+    workers = [
+        start("worker_jobs:exchange", n, **own) for n, own in zip((2, 1, 1), processes.loopback_cluster(3), strict=True)
+    ]
+    assert [worker.wait() for worker in workers] == [0, 0, 0], workers[0].output
+    seen, errors = zip(*(worker.output.splitlines() for worker in workers), strict=True)
+    seen = [json.loads(line) for line in seen]
+    for own in seen:
+        assert own["squares"] == [[number, [number**2] * 2] for number in range(13)]
+        assert (own["names"], own["sum"], own["chief"]) == (["", "é" * 3000, "é" * 6000], [3, 3], 0)
+    assert sorted(number for own in seen for number, _ in own["calls"]) == list(range(13))
+    assert [{device for _, device in own["calls"]} for own in seen] == [{"0", "1"}, {"0"}, {"0"}]
+    assert errors[0] == errors[2] == "worker 1 failed: photos/a.png: cut short"
+
+
+@pytest.mark.slow
+def test_a_worker_that_never_comes_or_a_port_in_use_ends_the_wait(start):
+    lonely = [
+        start("worker_jobs:only_join", TFADVMETA_WORKER_TIMEOUT="1", **processes.loopback_cluster(2)[n]) for n in (0, 1)
+    ]
+    for worker in lonely:
+        assert worker.wait() == 1
+        assert "did not appear at 127.0.0.1:" in worker.output
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        ports = [taken.getsockname()[1], *processes.free_ports(1)]
+        worker = start("worker_jobs:only_join", **tf_config({"worker": [f"127.0.0.1:{port}" for port in ports]}))
+        assert worker.wait() == 1
+    assert f"cannot listen at 127.0.0.1:{ports[0]}" in worker.output
