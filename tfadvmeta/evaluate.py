@@ -1,6 +1,7 @@
-"""Measures a model's clean and robust accuracy on few-shot episodes.
+"""Measures a model's clean and robust accuracy on few-shot episodes, or an ordinary classifier's on test images.
 
   python -m tfadvmeta.evaluate --model=RUN --dataset=cub --data_dir=DIR --epsilon=8/255 --output=result.json
+  python -m tfadvmeta.evaluate --model=FINETUNED --images=1000 --attack=autoattack
 
 An interrupted evaluation resumes when the same command is run again.
 """
@@ -15,9 +16,11 @@ from tfadvmeta.evaluation.table import format_result
 
 def _evaluate(config: EvaluateConfig) -> None:
     config.require("model")
-    from tfadvmeta import api
+    from tfadvmeta import api, cluster
 
-    print(format_result(api.evaluate(config=config)))
+    result = api.evaluate(config=config)
+    if cluster.join().is_chief:
+        print(format_result(result))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -10,6 +10,7 @@ from evaluation.toys import EPSILON, Changed, Linear, exactly_robust, toy_sample
 from tfadvmeta.classifier import ModelInfo
 from tfadvmeta.evaluation import stages
 from tfadvmeta.evaluation.config import EvaluateConfig
+from tfadvmeta.evaluation.exams import EpisodeExam
 from tfadvmeta.evaluation.plan import make_plan
 from tfadvmeta.evaluation.siege import Siege, attack_queries
 from tfadvmeta.evaluation.trial import Trial
@@ -144,7 +145,9 @@ def test_small_batches_give_the_same_verdicts(linear, monkeypatch):
 def test_200_attacked_episodes_trace_nothing_new():
     traces = []
     model = Changed(after=lambda logits: traces.append(1) or logits)
-    trial = Trial(model, ModelInfo(), toy_sampler(), EvaluateConfig(attack="pgd", epsilon=(0.01, 0.03)))
+    sampler = toy_sampler()
+    exam = EpisodeExam(sampler.image_set, sampler.shape, sampler.seed, 200)
+    trial = Trial(model, ModelInfo(), exam, EvaluateConfig(attack="pgd", epsilon=(0.01, 0.03)))
     trial.run_episode(0)
     warm, functions = len(traces), len(_registered_functions())
     assert sum(sum(trial.run_episode(number)["standing"][1]) for number in range(200)) > 0

@@ -44,7 +44,7 @@ def test_the_file_holds_the_result_and_its_parts_agree(evaluate, tmp_path):
     accuracies = [row["accuracy"] for row in result["robust"]]
     assert result["clean"]["accuracy"] == accuracies[0] > accuracies[1] > accuracies[2]
     (dataset,) = result["datasets"]
-    assert result["robust"][2]["ci95"] == pytest.approx(ci95(dataset["per_episode"]["robust"][2]))
+    assert result["robust"][2]["ci95"] > ci95(dataset["per_episode"]["robust"][2])
     assert result["robust"][2]["f_beta"] == pytest.approx(f_beta(accuracies[0], accuracies[2]))
     classes = dataset["per_class"]
     weights = [entry["queries"] for entry in classes]

@@ -35,12 +35,16 @@ def toy_sampler(ways=5, shots=5, queries=6):
     return EpisodeSampler(image_set, EpisodeShape(ways, shots, queries), 0)
 
 
-def write_toy_dataset(folder, names="abcdef", seed=0):
-    for name, images in zip(names, toy_images(len(names), seed=seed), strict=True):
-        (folder / "test" / name).mkdir(parents=True)
+def write_images(folder, images_by_class):
+    for name, images in images_by_class.items():
+        (folder / name).mkdir(parents=True)
         for index, image in enumerate(images):
-            Image.fromarray(image).save(folder / "test" / name / f"{index:02}.png")
+            Image.fromarray(image).save(folder / name / f"{index:02}.png")
     return folder
+
+
+def write_toy_dataset(folder, names="abcdef", seed=0):
+    return write_images(folder / "test", dict(zip(names, toy_images(len(names), seed=seed), strict=True))).parent
 
 
 def toy_task(classifier, ways=5, queries=6, **options):

@@ -8,6 +8,7 @@ import json
 from PIL import Image
 
 from tfadvmeta.evaluation import summaries
+from tfadvmeta.evaluation.intervals import over_episodes
 from tfadvmeta.reports.comparison import compare_results
 
 EPSILON = 8 / 255
@@ -31,7 +32,8 @@ def dataset(name="birds", clean=CLEAN, robust=None, warnings=(), note="", class_
     return {
         "name": name,
         "note": note,
-        **summaries.summarise(episodes, list(robust)),
+        **summaries.summarise(episodes, list(robust), over_episodes(clean), [*map(over_episodes, robust.values())]),
+        "interval": "episodes",
         "warnings": [{"code": code, "message": f"Something is wrong with {class_name}."} for code in warnings],
         "protocol": {
             "sampling": {key: protocol.get(key, value) for key, value in SAMPLING.items()},

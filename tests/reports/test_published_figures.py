@@ -3,7 +3,9 @@ import re
 import pytest
 from reports.built_results import ROBUST, compared, dataset, result
 
+from tfadvmeta.data import corruptions
 from tfadvmeta.data.benchmarks import BENCHMARKS
+from tfadvmeta.data.image_benchmarks import IMAGE_BENCHMARKS
 from tfadvmeta.reports.layout import lay_out
 from tfadvmeta.reports.papers import PUBLISHED
 
@@ -41,8 +43,30 @@ def test_mavrl_tables_match_the_paper(shared, table, lines, average):
     assert rows == [paper[line][:average] + paper[line][average + 2 :] for line in lines]
 
 
+def test_the_whole_class_and_fine_tuning_tables_match_the_paper(shared):
+    rows = [[figures[0].clean, *(figure.robust for figure in figures)] for figures in ours(1, "MDAT")]
+    assert rows == [[row[0], *row[1::2]] for row in printed(shared, "mdat.txt", 1)[:2]]
+    rows = [
+        [value for pgd, auto in zip(row[::2], row[1::2], strict=True) for value in (pgd.clean, pgd.robust, auto.robust)]
+        for row in ours(13, "MAVRL")
+    ]
+    assert rows == printed(shared, "mavrl_supplement.txt", 13)
+    text = (shared / "papers" / "mavrl_supplement.txt").read_text(encoding="utf-8").partition("\nTable 14:")[2]
+    found = re.findall(r"\t(ACL|ROCL|MAVRL)[^\t]*\t(\d\d\.\d\d)", text)
+    assert {(row.method.upper(), f"{row.clean:.2f}") for (row,) in ours(14, "MAVRL")} == set(found)
+
+
 def test_every_figure_belongs_to_a_benchmark():
-    assert {figure.dataset for figure in PUBLISHED} <= set(BENCHMARKS)
+    assert {figure.dataset for figure in PUBLISHED if not figure.ordinary} <= set(BENCHMARKS)
+    assert {figure.dataset for figure in PUBLISHED if figure.ordinary} <= {*IMAGE_BENCHMARKS, corruptions.NAME}
+
+
+def test_an_ordinary_classifier_and_a_few_shot_model_each_meet_their_own_tables():
+    for shots, table in [(0, "Table 13"), (5, "Table 7")]:
+        rows = compared(result("a", dataset("cub", shots=shots)), papers=True)
+        assert table in rows[1].notes[0] and all(("Table 13" in row.notes[0]) == (not shots) for row in rows[1:])
+    (table,), _ = lay_out(compared(result("a", dataset("cifar10_c", shots=0, robust={})), papers=True))
+    assert table.rows[-1] == ["paper: MAVRL (1)", "none", "", "67.90"]
 
 
 def test_a_papers_row_is_marked_and_never_paired():

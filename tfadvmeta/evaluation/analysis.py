@@ -12,15 +12,17 @@ from tfadvmeta.attacks import scores
 from tfadvmeta.attacks.pgd import Score, own_graph, score_slope
 from tfadvmeta.evaluation import stages
 from tfadvmeta.evaluation.config import LARGE_IMAGE
+from tfadvmeta.evaluation.exams import Exam
 from tfadvmeta.evaluation.plan import Plan, worst
 from tfadvmeta.evaluation.result import Analysis, Cka, DatasetResult, EpsilonCurve, GalleryItem, LossSurface
 from tfadvmeta.evaluation.siege import Outcome, attack_queries
 from tfadvmeta.evaluation.statistics import f_beta, linear_cka
-from tfadvmeta.evaluation.summaries import mean_accuracy
 from tfadvmeta.evaluation.trial import Trial
 from tfadvmeta.evaluation.victim import Task
 
 CURVE_RADII = (0, 0.25, 0.5, 1, 1.5, 2)  # in units of the main epsilon
+CURVE_QUERIES = 300  # four usual episodes
+CURVE_TASKS = 20
 BETAS = [round(0.1 * step, 1) for step in range(21)]
 SURFACE_OFFSETS = np.linspace(-1, 1, 13)
 SURFACES = 3
@@ -30,15 +32,16 @@ TEMPERATURE = 0.5
 
 
 def analyse(trial: Trial, result: DatasetResult) -> Analysis:
-    large = trial.image_size > LARGE_IMAGE
-    tasks = [trial.task(number) for number in range(min(result["episodes"], 1 if large else 4))]
-    epsilon, plan, names = trial.main_epsilon(), _curve_plan(trial), trial.sampler.image_set.class_names
+    exam = trial.exam
+    queries, per_task = CURVE_QUERIES // (4 if exam.image_size > LARGE_IMAGE else 1), len(exam[0].query_labels)
+    tasks = [trial.task(number) for number in range(min(len(exam), -(-queries // per_task), CURVE_TASKS))]
+    epsilon, plan, names = trial.main_epsilon(), _curve_plan(trial), exam.class_names
     outcome = attack_queries(tasks[0], epsilon, plan.stages)
     class_names = [names[index] for index in tasks[0].episode.classes]
     clean = result["clean"]["accuracy"]
     return {
         "epsilon": epsilon,
-        "accuracy_curve": accuracy_curve(tasks, epsilon, plan),
+        "accuracy_curve": accuracy_curve(exam, tasks, epsilon, plan),
         "f_beta_curves": [
             {"epsilon": row["epsilon"], "betas": BETAS, "values": [f_beta(clean, row["accuracy"], b) for b in BETAS]}
             for row in result["robust"]
@@ -58,22 +61,20 @@ def _curve_plan(trial: Trial) -> Plan:
     return worst(trial.config, trial.failed())
 
 
-def accuracy_curve(tasks: list[Task], epsilon: float, plan: Plan) -> EpsilonCurve:
+def accuracy_curve(exam: Exam, tasks: list[Task], epsilon: float, plan: Plan) -> EpsilonCurve:
     radii = [share * epsilon for share in CURVE_RADII]
-    accuracies = np.zeros((len(radii), len(tasks)))
-    for column, task in enumerate(tasks):
+    marks: list[list[np.ndarray]] = [[] for _ in radii]
+    for task in tasks:
         outcome = None
-        for row, radius in enumerate(radii):
+        for row, radius in zip(marks, radii, strict=True):
             outcome = attack_queries(task, radius, plan.stages, outcome)
-            accuracies[row, column] = outcome.standing.mean()
+            row.append(outcome.standing)
             # No attack's own figure is needed here, so none meets a query that has already fallen.
             outcome = outcome._replace(by_attack=dict.fromkeys(outcome.by_attack, outcome.standing))
     return {
         "attack": plan.attack,
-        "episodes": len(tasks),
-        "points": [
-            {"epsilon": radius, **mean_accuracy(list(row))} for radius, row in zip(radii, accuracies, strict=True)
-        ],
+        "episodes": len(exam.values(marks[0])),
+        "points": [{"epsilon": radius, **exam.accuracy(row)} for radius, row in zip(radii, marks, strict=True)],
     }
 
 

@@ -6,9 +6,9 @@ import numpy as np
 from scipy import stats
 
 from tfadvmeta.attacks.search import fixed_steps
-from tfadvmeta.data.episodes import EpisodeSampler
 from tfadvmeta.evaluation import stages
 from tfadvmeta.evaluation.config import BLACK_BOX_ATTACKS, LARGE_IMAGE, EvaluateConfig
+from tfadvmeta.evaluation.exams import Exam
 from tfadvmeta.evaluation.inspection import Check, first_queries
 from tfadvmeta.evaluation.journal import EpisodeRecord
 from tfadvmeta.evaluation.plan import Plan, paper_pgd, worst
@@ -22,13 +22,13 @@ BLACK_BOX_QUERIES = 12
 _MASKING = "The model misleads ordinary attacks, so only the lowest figure says anything about its robustness."
 
 
-def sample_tasks(victim: Victim, sampler: EpisodeSampler) -> list[Task]:
+def sample_tasks(victim: Victim, exam: Exam) -> list[Task]:
     """The first queries of the evaluation itself."""
-    wanted = 25 if sampler.image_set.images.shape[1] > LARGE_IMAGE else 60
-    per_episode = sampler.shape.ways * sampler.shape.queries
+    wanted = 25 if exam.image_size > LARGE_IMAGE else 60
+    per_task = len(exam[0].query_labels) if exam.shape.shots else wanted
     return [
-        victim.task(first_queries(sampler[number], wanted - taken), (sampler.seed, number))
-        for number, taken in enumerate(range(0, wanted, per_episode))
+        victim.task(first_queries(exam[number], wanted - taken), (exam.seed, number))
+        for number, taken in enumerate(range(0, wanted, per_task))
     ]
 
 
@@ -131,18 +131,20 @@ def _large_epsilon_check(count_after: Callable[..., int], tasks: Sequence[Task])
 def outcome_checks(
     records: Sequence[EpisodeRecord], config: EvaluateConfig, epsilons: Sequence[float], plan: Plan
 ) -> list[Check]:
-    correct = np.array([record["correct"] for record in records])
-    chance, queries = 1 / config.ways, correct.size
-    favourite = np.mean([record["favourite_share"] for record in records])
+    correct = np.concatenate([record["correct"] for record in records])
+    chance, queries, sizes = 1 / config.way_count(), correct.size, [len(record["correct"]) for record in records]
+    favourite = np.average([record["favourite_share"] for record in records], weights=sizes)
+    # A test set may itself be nearly all of one class.
+    commonest = sum(np.bincount(record["classes"]).max() for record in records) / queries
     at_chance = queries >= 50 and correct.mean() <= chance + 2 * np.sqrt(chance * (1 - chance) / queries)
-    one_answer = favourite >= 0.95 and correct.shape[1] >= 10
+    one_answer = favourite >= 0.95 and favourite > (1 + commonest) / 2 and sizes[0] >= 10
     nan_queries = sum(record["nan_queries"] for record in records)
     checks = [
         Check(
             "collapsed",
             not (at_chance or one_answer),
             f"clean accuracy is {correct.mean():.1%} where chance is {chance:.1%}, "
-            f"and an episode's commonest answer takes {favourite:.0%} of its queries",
+            f"and a task's commonest answer takes {favourite:.0%} of its queries",
             "A model that ignores its input is trivially robust, so the robust accuracy means nothing.",
         ),
         Check(
@@ -153,12 +155,12 @@ def outcome_checks(
         ),
     ]
     if plan.attack == "worst" and config.target == "queries":
-        left = np.sum([record["standing"] for record in records], (0, 2))
-        after_pgd = np.sum([[counts["pgd"] for counts in record["by_attack"]] for record in records], 0)
+        left = np.sum([np.sum(record["standing"], 1) for record in records], 0)
+        after_pgd = np.sum([[sum(marks["pgd"]) for marks in record["by_attack"]] for record in records], 0)
         widest = int(np.argmax(after_pgd - left))
         checks.append(masking_check("PGD", after_pgd[widest], left[widest], queries, epsilons[widest]))
         unsettled = sum(not record["converged"] for record in records)
-        measured = f"the longest extra search was still breaking queries in {unsettled} of {len(records)} episodes"
+        measured = f"the longest extra search was still breaking queries in {unsettled} of {len(records)} tasks"
         meaning = "The true robust accuracy is lower than this one; try --attack=autoattack as well."
         checks.append(Check("not_converged", unsettled <= 0.05 * len(records), measured, meaning))
     return checks

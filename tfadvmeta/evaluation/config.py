@@ -3,7 +3,9 @@
 import dataclasses
 from typing import NamedTuple
 
+from tfadvmeta.data import corruptions
 from tfadvmeta.errors import UserError
+from tfadvmeta.learners.config import HEADS
 from tfadvmeta.settings import Settings, setting
 
 ATTACKS = (
@@ -14,6 +16,7 @@ ENSEMBLES = ("worst", "autoattack")
 BLACK_BOX_ATTACKS = ("square", "spsa")
 SUPPORT_ATTACKS = ("worst", "none", "fgsm", "pgd", "square")
 DEFAULT_EPSILON = {"linf": 8 / 255, "l2": 0.5}
+USUAL_WAYS, USUAL_SHOTS, USUAL_QUERIES = 5, 5, 15
 LARGE_IMAGE = 48  # pixels a side; beyond it, defaults and samples shrink
 _ONLY_NORM = {"fab-t": "linf", "square": "linf", "spsa": "linf", "cw": "l2"}
 _SLOW_ATTACKS = ("autoattack", "apgd-t", "fab-t", "square", "spsa", "cw")
@@ -31,19 +34,30 @@ PAPER_TESTS = {"mdat": PaperTest(3000, 10, (0.003, 0.007, 0.01)), "mavrl": Paper
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EvaluateConfig(Settings):
     model: str | None = setting(None, "A run folder or a SavedModel folder.", main=True)
+    head: str | None = setting(None, "Put this few-shot head on the run's encoder.", choices=HEADS)
     dataset: tuple[str, ...] = setting(
         (), "Benchmark names or paths, separated by commas. Default: the model's own.", main=True
     )
     data_dir: str | None = setting(None, "The folder that holds benchmarks by name.", main=True)
-    split: str = setting("test", "The classes to test on.", choices=("train", "val", "test"))
+    split: str | None = setting(
+        None,
+        "Default: test, or all of a flat folder that is new to the model.",
+        choices=("train", "val", "test", "all"),
+    )
     image_size: int | None = setting(None, "Pixels a side. Default: the model's own, or else the data set's.", low=1)
     episodes: int | None = setting(None, "Default: 100, and fewer for large images and slow attacks.", low=1, main=True)
-    ways: int = setting(5, "Classes in an episode.", low=2, main=True)
-    shots: int = setting(5, "Support images a class.", low=1, main=True)
-    queries: int | None = setting(None, "Query images a class. Default: 15.", low=1)
+    ways: int | None = setting(None, "Classes in an episode. Default: 5, or what fits a folder.", low=2, main=True)
+    shots: int | None = setting(None, "Support images a class. Default: 5, or what fits a folder.", low=1, main=True)
+    queries: int | None = setting(None, "Query images a class. Default: 15, or what fits a folder.", low=1)
+    images: int | None = setting(
+        None,
+        "Test images for an ordinary classifier. Default: 1,000, fewer where slow, all with no attack.",
+        low=1,
+        main=True,
+    )
     seed: int = setting(0, "Chooses the episodes and the attacks' random numbers.", low=0)
 
-    attack: str = setting("worst", "The attack.", choices=ATTACKS, main=True)
+    attack: str | None = setting(None, f"Default: worst, and none on {corruptions.NAME}.", choices=ATTACKS, main=True)
     epsilon: tuple[float, ...] = setting(
         (), "Radii such as 8/255 or 0.003,0.01, for pixels in [0, 1]. Default: the model's own.", low=0, main=True
     )
@@ -57,7 +71,7 @@ class EvaluateConfig(Settings):
     )
 
     checks: bool = setting(True, "Try the attacks themselves on a small sample first; --nochecks skips that.")
-    allow_overlap: bool = setting(False, "Go on although the model was trained on some of the classes.")
+    allow_overlap: bool = setting(False, "Go on although the model was trained on some of the classes or images.")
     analysis: bool = setting(False, "Add curves, loss surfaces, CKA and a gallery to the result. --report does too.")
     output: str | None = setting(None, "Write the result to this JSON file.", main=True)
     report: str | None = setting(None, "Write a self-contained HTML report to this file.", main=True)
@@ -65,16 +79,21 @@ class EvaluateConfig(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if corruptions.NAME in self.dataset and len(set(self.dataset)) > 1:
+            raise UserError(f"--dataset={corruptions.NAME} has its own table and means; evaluate it alone")
+        if not self.attack:
+            unattacked = corruptions.NAME in self.dataset and not self.epsilon
+            object.__setattr__(self, "attack", "none" if unattacked else "worst")
         if self.norm == "linf":
             for name, value in [*(("epsilon", epsilon) for epsilon in self.epsilon), ("step_size", self.step_size)]:
                 if value and value > 1:
                     raise UserError(f"--{name}={value:g}: pixels lie in [0, 1]; did you mean {value:g}/255?")
-        if _ONLY_NORM.get(self.attack, self.norm) != self.norm:
-            raise UserError(f"--attack={self.attack} needs --norm={_ONLY_NORM[self.attack]}")
+        if _ONLY_NORM.get(str(self.attack), self.norm) != self.norm:
+            raise UserError(f"--attack={self.attack} needs --norm={_ONLY_NORM[str(self.attack)]}")
         if self.protocol and self.norm != "linf":
             raise UserError(f"--protocol={self.protocol} is a test in --norm=linf")
-        if self.attack == "apgd-t" and self.ways < 4:
-            raise UserError(f"--attack=apgd-t needs 4 ways or more; use --attack=margin at --ways={self.ways}")
+        if self.attack == "apgd-t" and self.way_count() < 4:
+            raise UserError(f"--attack=apgd-t needs 4 ways or more; use --attack=margin for {self.ways} classes")
         if self.target == "support" and self.attack not in SUPPORT_ATTACKS:
             raise UserError(f"--target=support: choose --attack from {', '.join(SUPPORT_ATTACKS)}")
         if self.attack_steps and self.attack in ("fgsm", "autoattack", "square"):
@@ -90,8 +109,20 @@ class EvaluateConfig(Settings):
         count = 600 if self.attack == "none" else 10 if slow else 100
         return count // 5 if image_size > LARGE_IMAGE else count
 
+    def image_count(self, image_size: int, available: int, corrupted: bool = False) -> int:
+        """Of an ordinary classifier's test. A `corrupted` image costs as much as 95 others."""
+        if self.images or self.protocol or (self.attack == "none" and not corrupted):
+            return min(self.images or available, available)
+        count = 200 if self.attack in _SLOW_ATTACKS else 1000
+        if corrupted and self.attack != "none":
+            count //= 20
+        return min(count // 5 if image_size > LARGE_IMAGE else count, available)
+
+    def way_count(self) -> int:
+        return self.ways or USUAL_WAYS
+
     def query_count(self) -> int:
-        return self.queries or (PAPER_TESTS[self.protocol].queries if self.protocol else 15)
+        return self.queries or (PAPER_TESTS[self.protocol].queries if self.protocol else USUAL_QUERIES)
 
     def usual_epsilon(self, trained_epsilon: float | None) -> float:
         return trained_epsilon if trained_epsilon and self.norm == "linf" else DEFAULT_EPSILON[self.norm]

@@ -44,7 +44,7 @@ class _LogOutputs:
 
 
 @contextlib.contextmanager
-def _in_one_line(failure: str) -> Iterator[None]:
+def in_one_line(failure: str) -> Iterator[None]:
     """TensorFlow buries the cause of a foreign model's error at the end of pages of text."""
     try:
         yield
@@ -86,7 +86,9 @@ def _first_answers(
         return victim.forward(state, tf.constant(images)).numpy()
 
     episode = f"a {expected[1]}-way episode of {height}x{width} images (see --ways, --shots and --image_size)"
-    with _in_one_line(f"{info.name} failed on {episode}"):
+    if info.class_names:
+        episode = f"{height}x{width} images (see --image_size)"
+    with in_one_line(f"{info.name} failed on {episode}"):
         victim = Victim(classifier, sample, norm=norm)
         logits, *again = (answer(sample.query_images) for _ in range(5))
         alone = np.concatenate([answer(image[None]) for image in sample.query_images[:2]])
@@ -139,7 +141,7 @@ def gradient_checks(task: Task) -> list[Check]:
         )
         return [Check("no_gradients", False, "the model gives no gradients", meaning)]
     rivals = tf.fill([count], scores.ALL_RIVALS)
-    with _in_one_line("the model's gradient failed"):
+    with in_one_line("the model's gradient failed"):
         slopes = climb(task.state, tf.constant(task.images), tf.constant(task.labels), rivals).slope.numpy()
     slopes = slopes.reshape(count, -1)
     zero, broken = (slopes == 0).all(1).sum(), (~np.isfinite(slopes)).any(1).sum()

@@ -9,10 +9,10 @@ from tfadvmeta.data.cache import cache_folder, digest_of
 
 class EpisodeRecord(TypedDict):
     number: int
-    classes: list[int]  # of each query, in the data set's numbering
+    classes: list[int]  # of each query, as indices into the exam's class names
     correct: list[bool]  # [query]
     standing: list[list[bool]]  # [epsilon][query]
-    by_attack: list[dict[str, int]]  # [epsilon][name]: how many queries are left
+    by_attack: list[dict[str, list[bool]]]  # [epsilon][name][query]
     favourite_share: float  # of the commonest clean answer
     nan_queries: int
     converged: bool

@@ -5,15 +5,19 @@ import hashlib
 
 import numpy as np
 
+from tfadvmeta.data.holdout import first_copies
 from tfadvmeta.data.image_set import ImageSet
 
 _BYTES = 6  # a chance match between 10,000 and 50,000 images has odds of 2 in a million
 _CHARACTERS = _BYTES * 4 // 3
+_BLOCK = 256
 
 
 def image_digests(image_set: ImageSet) -> str:
     """Eight characters for each image, in order. Two sets' digests may be joined with `+`."""
-    digests = b"".join(hashlib.sha256(image.tobytes()).digest()[:_BYTES] for image in np.asarray(image_set.images))
+    count = len(image_set.labels)
+    blocks = (image_set.rows(range(start, min(start + _BLOCK, count))) for start in range(0, count, _BLOCK))
+    digests = b"".join(hashlib.sha256(image.tobytes()).digest()[:_BYTES] for block in blocks for image in block)
     return base64.b64encode(digests).decode()
 
 
@@ -27,6 +31,6 @@ def among(image_set: ImageSet, digests: str) -> np.ndarray:
 
 
 def copies(image_set: ImageSet) -> np.ndarray:
-    """[images]: whether each repeats an earlier image of its class."""
-    keys = np.rec.fromarrays([_each(image_digests(image_set)), image_set.labels])
-    return ~np.isin(np.arange(len(keys)), np.unique(keys, return_index=True)[1])
+    """[images]: whether each repeats an earlier one."""
+    rows = np.arange(len(image_set.labels))
+    return first_copies(image_set, rows) != rows

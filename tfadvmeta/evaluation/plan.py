@@ -39,7 +39,7 @@ def worst(config: EvaluateConfig, findings: Collection[str] = ()) -> Plan:
     chosen = [
         stages.pgd_stage(paper_pgd(config)),
         stages.apgd_ce_stage(patience=factor * CE_PATIENCE),
-        stages.margin_stage(patience=factor * MARGIN_PATIENCE),
+        stages.margin_stage(config.way_count(), patience=factor * MARGIN_PATIENCE),
         stages.extended_stage(),
     ]
     if MISLEADING_GRADIENTS.isdisjoint(findings):
@@ -56,13 +56,15 @@ def _linf_only(name: str) -> SkippedAttack:
 def autoattack(config: EvaluateConfig) -> Plan:
     later: list[Stage] = []
     skipped: list[SkippedAttack] = []
-    if config.ways < 4:
-        stand_in = "apgd-dlr runs in its place" if config.ways == 3 else "with 2, apgd-ce already climbs the margin"
+    if config.way_count() < 4:
+        stand_in = (
+            "apgd-dlr runs in its place" if config.way_count() == 3 else "with 2, apgd-ce already climbs the margin"
+        )
         skipped.append({"name": "apgd-t", "reason": f"its loss needs 4 classes; {stand_in}"})
-    if config.ways > 2:
-        later.append(stages.apgd_t_stage(config.ways))
+    if config.way_count() > 2:
+        later.append(stages.apgd_t_stage(config.way_count()))
     if config.norm == "linf":
-        later += [stages.fab_t_stage(config.ways), stages.square_stage(config.square_queries)]
+        later += [stages.fab_t_stage(config.way_count()), stages.square_stage(config.square_queries)]
     else:
         skipped += [_linf_only("fab-t"), _linf_only("square")]
     return Plan("autoattack", [stages.apgd_ce_stage(), *map(_on_survivors, later)], skipped)
@@ -70,7 +72,7 @@ def autoattack(config: EvaluateConfig) -> Plan:
 
 def make_plan(config: EvaluateConfig, findings: Collection[str] = ()) -> Plan:
     """`findings` are the codes of the checks that failed."""
-    name, steps = config.attack, config.attack_steps
+    name, steps = str(config.attack), config.attack_steps
     if name == "none":
         return Plan(name, [], [])
     if "no_gradients" in findings and name not in BLACK_BOX_ATTACKS:
@@ -85,10 +87,10 @@ def make_plan(config: EvaluateConfig, findings: Collection[str] = ()) -> Plan:
     single = {
         "fgsm": stages.fgsm_stage(),
         "pgd": stages.pgd_stage(paper_pgd(config)),
-        "margin": stages.margin_stage(steps or stages.MARGIN_STEPS),
+        "margin": stages.margin_stage(config.way_count(), steps or stages.MARGIN_STEPS),
         "apgd-ce": stages.apgd_ce_stage(steps or stages.APGD_STEPS),
-        "apgd-t": stages.apgd_t_stage(config.ways, steps or stages.APGD_STEPS),
-        "fab-t": stages.fab_t_stage(config.ways, steps or stages.APGD_STEPS),
+        "apgd-t": stages.apgd_t_stage(config.way_count(), steps or stages.APGD_STEPS),
+        "fab-t": stages.fab_t_stage(config.way_count(), steps or stages.APGD_STEPS),
         "square": stages.square_stage(config.square_queries),
     }
     return Plan(name, [single.get(name) or stages.cleverhans_stage(name, steps)], [])

@@ -11,12 +11,12 @@ from typing import Any, NotRequired, TypedDict
 from tfadvmeta.errors import UserError
 from tfadvmeta.files import read_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Accuracy(TypedDict):
     accuracy: float
-    ci95: float | None  # half the width of the 95% interval over episodes; None for a single episode
+    ci95: float | None  # half the width of the 95% interval; None for a single episode
 
 
 class Robust(Accuracy):
@@ -40,10 +40,14 @@ class ModelRecord(TypedDict):
     epsilon: float | None  # trained against
     step: int | None
     fingerprint: str | None
+    head: NotRequired[str | None]  # --head, where it replaced the run's own
 
 
 class Sampling(TypedDict):
-    """Two results with equal `Sampling` met the same episodes in the same order, as far as the shorter one goes."""
+    """Two results with equal `Sampling` met the same episodes in the same order, as far as the shorter one goes.
+
+    An ordinary classifier has no shots, as many ways as it has classes, and one test image in place of each episode.
+    """
 
     data_fingerprint: str
     split: str
@@ -86,6 +90,43 @@ class PerEpisode(TypedDict):
     clean: list[float]  # [episode]
     robust: list[list[float]]  # [epsilon][episode], epsilons as in `robust`
     by_attack: list[dict[str, list[float]]]  # [epsilon][name][episode]
+
+
+class Draws(TypedDict):
+    """Which images each episode used, by their place in the data set."""
+
+    labels: list[int]  # [image]; -1 for one that was left out
+    support: list[list[int]]  # [episode][image]
+    queries: list[list[int]]
+
+
+class PerQuery(Draws):
+    """1 for a right answer."""
+
+    clean: list[list[int]]  # [episode][query]
+    robust: list[list[list[int]]]  # [epsilon][episode][query]
+
+
+class Corruption(TypedDict):
+    """Its accuracies are the means over its severities."""
+
+    name: str
+    core: bool  # one of the benchmark's 15
+    clean: Accuracy  # with no attack
+    robust: list[Accuracy]  # [epsilon]
+    by_severity: dict[str, float]  # with no attack, from "1" to "5"
+
+
+class CorruptionMean(TypedDict):
+    name: str  # "core" or "all"
+    corruptions: int
+    clean: Accuracy
+    robust: list[Accuracy]
+
+
+class Corruptions(TypedDict):
+    each: list[Corruption]
+    means: list[CorruptionMean]  # "core" only if all 15 are there; the first is the data set's figure
 
 
 class ClassResult(TypedDict):
@@ -155,7 +196,7 @@ class Analysis(TypedDict):
 
 
 class Summary(TypedDict):
-    episodes: int  # of each data set
+    episodes: int  # of each data set; test images, for an ordinary classifier
     clean: Accuracy
     robust: list[Robust]  # by rising epsilon; empty for --attack=none
     warnings: list[Finding]
@@ -170,6 +211,10 @@ class DatasetResult(Summary):
     checks: list[CheckRecord]
     per_episode: PerEpisode
     per_class: list[ClassResult]
+    interval: NotRequired[str]  # over "episodes", "images" or "reused images"; format 1 has only the first
+    remarks: NotRequired[list[str]]  # what was chosen or left out, in sentences
+    per_query: NotRequired[PerQuery]  # where the interval is over reused images
+    corruptions: NotRequired[Corruptions]
     analysis: NotRequired[Analysis]
 
 

@@ -85,12 +85,13 @@ def apgd_ce_stage(steps: int = APGD_STEPS, patience: int = NEVER) -> Stage:
     )
 
 
-def margin_stage(steps: int = MARGIN_STEPS, patience: int = NEVER) -> Stage:
+def margin_stage(ways: int, steps: int = MARGIN_STEPS, patience: int = NEVER) -> Stage:
+    rivals = "each rival" if ways - 1 <= MOST_RIVALS else f"each of the {MOST_RIVALS} nearest rivals"
     return Stage(
         "margin",
-        f"APGD on each rival's lead over the true class, {steps} steps a rival{_patience_note(patience)}",
+        f"APGD on the lead of {rivals} over the true class, {steps} steps a rival{_patience_note(patience)}",
         lambda siege: _apgd_on_each_rival(siege, steps=steps, patience=patience),
-        passes=min(2.4 * steps, 10 + 3 * patience),
+        passes=min(2.4 * steps, 10 + 3 * patience) * min(ways - 1, MOST_RIVALS) / 4,
     )
 
 

@@ -1,28 +1,14 @@
 """From episodes' records to the figures of the result."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from tfadvmeta.evaluation.exams import Exam
 from tfadvmeta.evaluation.journal import EpisodeRecord
 from tfadvmeta.evaluation.result import Accuracy, ClassResult, DatasetResult, PerEpisode, Robust, Summary
-from tfadvmeta.evaluation.statistics import ci95, f_beta
-
-
-def mean_accuracy(per_episode: Sequence[float]) -> Accuracy:
-    return {"accuracy": float(np.mean(per_episode)), "ci95": ci95(per_episode)}
-
-
-def per_episode(records: Sequence[EpisodeRecord]) -> PerEpisode:
-    queries, first = len(records[0]["correct"]), records[0]["by_attack"]
-    return {
-        "clean": [sum(record["correct"]) / queries for record in records],
-        "robust": [[sum(record["standing"][index]) / queries for record in records] for index in range(len(first))],
-        "by_attack": [
-            {name: [record["by_attack"][index][name] / queries for record in records] for name in names}
-            for index, names in enumerate(first)
-        ],
-    }
+from tfadvmeta.evaluation.statistics import f_beta
 
 
 def _robust(epsilon: float, robust: Accuracy, clean: Accuracy, by_attack: dict[str, float]) -> Robust:
@@ -30,19 +16,38 @@ def _robust(epsilon: float, robust: Accuracy, clean: Accuracy, by_attack: dict[s
     return {"epsilon": epsilon, **robust, "f_beta": score, "by_attack": by_attack}
 
 
-def summarise(episodes: PerEpisode, epsilons: Sequence[float]) -> Summary:
-    clean = mean_accuracy(episodes["clean"])
+def summarise(episodes: PerEpisode, epsilons: Sequence[float], clean: Accuracy, joint: Sequence[Accuracy]) -> Summary:
     robust = [
-        _robust(epsilon, mean_accuracy(joint), clean, {name: float(np.mean(own)) for name, own in by_attack.items()})
-        for epsilon, joint, by_attack in zip(epsilons, episodes["robust"], episodes["by_attack"], strict=True)
+        _robust(epsilon, figure, clean, {name: float(np.mean(own)) for name, own in by_attack.items()})
+        for epsilon, figure, by_attack in zip(epsilons, joint, episodes["by_attack"], strict=True)
     ]
     return {"episodes": len(episodes["clean"]), "clean": clean, "robust": robust, "warnings": []}
 
 
-def per_class(records: Sequence[EpisodeRecord], class_names: Sequence[str]) -> list[ClassResult]:
-    """The classes that were drawn at least once."""
-    classes = np.concatenate([record["classes"] for record in records])
-    marks = np.concatenate([[record["correct"], *record["standing"]] for record in records], axis=1)
+def figures(exam: Exam, records: Sequence[EpisodeRecord], epsilons: Sequence[float]) -> dict[str, Any]:
+    """The fields of a `DatasetResult` that follow from the answers."""
+    clean = [record["correct"] for record in records]
+    robust = [[record["standing"][index] for record in records] for index in range(len(epsilons))]
+    episodes: PerEpisode = {
+        "clean": exam.values(clean),
+        "robust": [exam.values(marks) for marks in robust],
+        "by_attack": [
+            {name: exam.values([record["by_attack"][index][name] for record in records]) for name in names}
+            for index, names in enumerate(records[0]["by_attack"])
+        ],
+    }
+    classes, *marks = map(exam.counted, [[record["classes"] for record in records], clean, *robust])
+    return {
+        **summarise(episodes, epsilons, exam.accuracy(clean), [exam.accuracy(marks) for marks in robust]),
+        "interval": exam.interval,
+        "per_class": _per_class(classes, np.array(marks), exam.class_names),
+        "per_episode": episodes,
+        **exam.details(clean, robust),
+    }
+
+
+def _per_class(classes: np.ndarray, marks: np.ndarray, class_names: Sequence[str]) -> list[ClassResult]:
+    """The classes that were drawn at least once. `marks` is [clean, then each epsilon][query]."""
     results: list[ClassResult] = []
     for index, count in zip(*np.unique(classes, return_counts=True), strict=True):
         clean, *robust = marks[:, classes == index].mean(1).tolist()
@@ -66,7 +71,7 @@ def average(datasets: Sequence[DatasetResult]) -> Summary:
         by_attack = {name: float(np.mean([row["by_attack"][name] for row in rows])) for name in shared}
         robust.append(_robust(rows[0]["epsilon"], mean_over_datasets(rows), clean, by_attack))
     return {
-        "episodes": datasets[0]["episodes"],
+        "episodes": min(dataset["episodes"] for dataset in datasets),
         "clean": clean,
         "robust": robust,
         "warnings": [

@@ -1,12 +1,14 @@
 """A result as text for the terminal. Importing this does not import TensorFlow."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from tfadvmeta.evaluation.config import ENSEMBLES
-from tfadvmeta.evaluation.result import Accuracy, DatasetResult, Result, Summary
+from tfadvmeta.evaluation.result import Accuracy, Corruptions, DatasetResult, ModelRecord, Result, Sampling, Summary
 
 WIDTH = 100
+INTERVALS = {"episodes": "episodes", "images": "images", "reused images": "images and episodes"}
 
 
 def format_epsilon(epsilon: float) -> str:
@@ -24,29 +26,76 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
+def inert(text: str) -> str:
+    """A leading apostrophe keeps a spreadsheet from running the cell as a formula."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
 def columns(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["   ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows]
 
 
 def paragraph(text: str) -> list[str]:
-    return textwrap.wrap(printable(text), WIDTH, subsequent_indent="  ")
+    return textwrap.wrap(printable(text), WIDTH, subsequent_indent="  ", break_on_hyphens=False)
+
+
+def is_ordinary(dataset: DatasetResult) -> bool:
+    return not dataset["protocol"]["sampling"]["shots"]
+
+
+def unit(dataset: DatasetResult) -> str:
+    """What its `episodes` counts."""
+    return "image" if is_ordinary(dataset) else "episode"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def format_size(*datasets: DatasetResult) -> str:
+    """Such as "100 test episodes", or "30 to 580 images" where the data sets differ."""
+    sizes, splits = sorted({part["episodes"] for part in datasets}), {_sampling(part)["split"] for part in datasets}
+    split = f"{splits.pop()} " if len(splits) == 1 and "all" not in splits else ""
+    return f"{sizes[0]:,} to " * (len(sizes) > 1) + count(sizes[-1], split + unit(datasets[0]))
+
+
+def format_task(dataset: DatasetResult) -> str:
+    sampling = _sampling(dataset)
+    ways, shots, queries = sampling["ways"], sampling["shots"], sampling["queries"]
+    return (
+        f"{ways}-way {shots}-shot, {queries} quer{'ies' if queries > 1 else 'y'} a class"
+        if shots
+        else f"{ways} classes"
+    )
+
+
+def format_interval(*datasets: DatasetResult) -> str:
+    """What the intervals are over."""
+    return " or ".join(dict.fromkeys(INTERVALS[part.get("interval", "episodes")] for part in datasets))
+
+
+def format_model(model: ModelRecord) -> str:
+    return model["name"] + (f" with the {model['head']} head" if model.get("head") else "")
+
+
+def _sampling(dataset: DatasetResult) -> Sampling:
+    return dataset["protocol"]["sampling"]
 
 
 def _heading(result: Result) -> list[str]:
-    protocol = result["datasets"][0]["protocol"]
-    sampling, threat = protocol["sampling"], protocol["threat"]
+    datasets = result["datasets"]
+    threat = datasets[0]["protocol"]["threat"]
     step = "" if result["model"]["step"] is None else f" (step {result['model']['step']})"
-    episodes = f"{result['episodes']} {sampling['split']} episode{'s' * (result['episodes'] > 1)}"
     lines = [
-        f"{printable(result['model']['name'])}{step}: {episodes}, {sampling['ways']}-way {sampling['shots']}-shot, "
-        f"{sampling['queries']} queries a class",
-        "Accuracy in %, with 95% intervals.",
+        f"{printable(format_model(result['model']))}{step}: {format_size(*datasets)}, {format_task(datasets[0])}",
+        f"Accuracy in %, with 95% intervals over {format_interval(*datasets)}.",
     ]
     if result["robust"]:
         target = {"queries": "the queries", "support": "the support set", "both": "the support set and the queries"}
         norm = {"linf": "L-infinity", "l2": "L2"}[threat["norm"]]
-        lines[1] += f" Attack: {threat['attack']}, {norm}, on {target[threat['target']]}."
+        where = "" if is_ordinary(datasets[0]) else f", on {target[threat['target']]}"
+        lines[1] += f" Attack: {threat['attack']}, {norm}{where}."
     return lines
 
 
@@ -69,8 +118,39 @@ def _figures(result: Result) -> list[str]:
     return [*columns(rows), *legend]
 
 
+def corruption_label(row: Mapping[str, Any]) -> str:
+    """Of a `Corruption` or a `CorruptionMean`."""
+    if "core" in row:
+        return row["name"] + " (extra)" * (not row["core"])
+    return f"mean of {'the core' if row['name'] == 'core' else 'all'} {row['corruptions']}"
+
+
+def corruption_table(found: Corruptions, epsilons: Sequence[float]) -> list[list[str]]:
+    """A header, a row for each corruption, and one for each mean."""
+    severities = sorted({severity for row in found["each"] for severity in row["by_severity"]})
+    attacked = [f"robust at {format_epsilon(epsilon)}" for epsilon in epsilons]
+    rows = [["corruption, by severity", *severities, "mean", *attacked]]
+    for row in found["each"]:
+        cells = (f"{100 * row['by_severity'][key]:.2f}" if key in row["by_severity"] else "" for key in severities)
+        rows.append([corruption_label(row), *cells, *map(format_accuracy, [row["clean"], *row["robust"]])])
+    for mean in found["means"]:
+        rows.append(
+            [corruption_label(mean), *[""] * len(severities), *map(format_accuracy, [mean["clean"], *mean["robust"]])]
+        )
+    return rows
+
+
+def _corruptions(dataset: DatasetResult) -> list[str]:
+    if "corruptions" not in dataset:
+        return []
+    rows = corruption_table(dataset["corruptions"], [row["epsilon"] for row in dataset["robust"]])
+    return ["", *columns([[printable(cell) for cell in row] for row in rows])]
+
+
 def _remarks(datasets: Sequence[DatasetResult]) -> list[str]:
     notes = [f"Note on {dataset['name']}: {dataset['note']}" for dataset in datasets if dataset["note"]]
+    for dataset in datasets:
+        notes += [f"{dataset['name']}: " * (len(datasets) > 1) + remark for remark in dataset.get("remarks", [])]
     skipped = [f"Skipped {s['name']}: {s['reason']}." for dataset in datasets for s in dataset["skipped_attacks"]]
     if datasets[0]["protocol"]["threat"]["attack"] not in (*ENSEMBLES, "none", "square"):
         notes.append("One attack alone can overstate robustness; --attack=worst gives the figure to rely on.")
@@ -80,4 +160,5 @@ def _remarks(datasets: Sequence[DatasetResult]) -> list[str]:
 def format_result(result: Result) -> str:
     warnings = [f"WARNING ({warning['code']}): {warning['message']}" for warning in result["warnings"]]
     remarks = [line for text in [*_remarks(result["datasets"]), *warnings] for line in paragraph(text)]
-    return "\n".join([*_heading(result), "", *_figures(result), *([""] if remarks else []), *remarks])
+    tables = [*_figures(result), *_corruptions(result["datasets"][0])]
+    return "\n".join([*_heading(result), "", *tables, *([""] if remarks else []), *remarks])

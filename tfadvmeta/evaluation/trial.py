@@ -2,20 +2,23 @@
 
 import dataclasses
 import time
+import typing
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
 from tfadvmeta import __version__
 from tfadvmeta.classifier import Classifier, ModelInfo
-from tfadvmeta.data.episodes import EpisodeSampler
 from tfadvmeta.evaluation import summaries
 from tfadvmeta.evaluation.checks import attack_checks, outcome_checks, sample_tasks, single_attack_check
 from tfadvmeta.evaluation.config import ENSEMBLES, LARGE_IMAGE, EvaluateConfig
+from tfadvmeta.evaluation.exams import Exam
 from tfadvmeta.evaluation.inspection import INSPECTED_QUERIES, Check, first_queries, gradient_checks, inspect
 from tfadvmeta.evaluation.journal import EpisodeRecord, Journal
 from tfadvmeta.evaluation.plan import make_plan, worst
 from tfadvmeta.evaluation.poisoning import Poisoner
-from tfadvmeta.evaluation.result import AttackRecord, DatasetResult, Protocol
+from tfadvmeta.evaluation.result import FORMAT_VERSION, AttackRecord, DatasetResult, Protocol
 from tfadvmeta.evaluation.siege import Outcome, attack_queries
 from tfadvmeta.evaluation.victim import Task, Victim
 
@@ -27,7 +30,7 @@ class Trial:
 
     To time one episode of an attack, with the drawing of the episode, the clean pass and the verdicts:
 
-        trial = Trial(learner, ModelInfo(), sampler, EvaluateConfig(attack="pgd", epsilon=0.01))
+        trial = Trial(learner, ModelInfo(), exam, EvaluateConfig(attack="pgd", epsilon=0.01))
         trial.run_episode(0)  # traces; a few more warm the kernels for the batch sizes that occur
         trial.run_episode(n)  # time this
     """
@@ -36,20 +39,21 @@ class Trial:
         self,
         classifier: Classifier,
         info: ModelInfo,
-        sampler: EpisodeSampler,
+        exam: Exam,
         config: EvaluateConfig,
         inspected: dict[int, tuple[Victim, list[Check]]] | None = None,
     ) -> None:
         """Trials that share `inspected` trace the model once for each image size."""
-        self.info, self.sampler, self.config = info, sampler, config
+        self.info, self.exam = info, exam
+        self.config = config = dataclasses.replace(config, ways=exam.shape.ways)
         self.epsilons = config.epsilons(info.epsilon)
-        self.image_size = sampler.image_set.images.shape[1]
+        self.image_size = exam.image_size
         inspected = {} if inspected is None else inspected
         if self.image_size not in inspected:
-            inspected[self.image_size] = inspect(classifier, info, sampler[0], config.norm)
+            inspected[self.image_size] = inspect(classifier, info, exam[0], config.norm)
         self.victim, found = inspected[self.image_size]
         self.checks = {check.code: check for check in found}
-        self._sample = self.victim.task(first_queries(sampler[0], INSPECTED_QUERIES), (config.seed,))
+        self._sample = self.victim.task(first_queries(exam[0], INSPECTED_QUERIES), (config.seed,))
         if self.epsilons or config.analysis or config.report:
             self.note(gradient_checks(self._sample))
         self.plan = make_plan(config, self.failed())
@@ -80,30 +84,35 @@ class Trial:
     def check_attacks(self) -> None:
         """Tries the attacks on a sample, and strengthens the plan where they prove unreliable."""
         if any(self.epsilons) and self.config.target != "support" and "no_gradients" not in self.checks:
-            tasks = sample_tasks(self.victim, self.sampler)
+            tasks = sample_tasks(self.victim, self.exam)
             checks, self._sample_survivors = attack_checks(tasks, self.config, self.main_epsilon(), self.failed())
             self.note(checks)
-            self.plan = make_plan(self.config, self.failed())
-            self._prepare_poisoning()
+            self.adopt(self.checks.values())
 
-    def estimated_seconds(self, episodes: int) -> float:
+    def adopt(self, checks: Iterable[Check]) -> None:
+        """Takes these findings for its own, and the plan that follows from them."""
+        self.checks = {check.code: check for check in checks}
+        self.plan = make_plan(self.config, self.failed())
+        self._prepare_poisoning()
+
+    def estimated_seconds(self, devices: int = 1) -> float:
         """A rough guess from one timed pass, for use before the first episode has ended."""
         started = time.perf_counter()
         self._sample.logits(self._sample.images)
         forward = (time.perf_counter() - started) / len(self._sample.images)
-        config, shape = self.config, self.sampler.shape
-        right = max(self._sample.correct.mean(), 1 / shape.ways)
-        queries, images = shape.ways * shape.queries, shape.ways * (shape.shots + shape.queries)
+        config, episodes, first = self.config, len(self.exam) / devices, self.exam[0]
+        right = max(self._sample.correct.mean(), 1 / config.way_count())
+        queries, images = len(first.query_labels), len(first.query_labels) + len(first.support_labels)
         on_queries = right * queries * sum(stage.passes for stage in self.plan.stages)
         passes = {"queries": on_queries, "support": 70 * images, "both": 50 * images + 1.5 * on_queries}[config.target]
         # The checks and the analysis cost about as much as `worst` does on so many queries.
-        extra_queries = 150 * config.checks + 12 * queries * bool(config.analysis or config.report)
+        extra_queries = 150 * config.checks + 900 * bool(config.analysis or config.report)
         extra = right * extra_queries * sum(stage.passes for stage in worst(config).stages)
         extra *= bool(self.epsilons) / (3 if self.image_size > LARGE_IMAGE else 1)
         return forward * (episodes * images + BACKWARD_COST * (episodes * passes * len(self.epsilons) + extra))
 
     def task(self, number: int) -> Task:
-        return self.victim.task(self.sampler[number], (self.config.seed, number))
+        return self.victim.task(self.exam[number], (self.config.seed, number))
 
     def run_episode(self, number: int) -> EpisodeRecord:
         task = self.task(number)
@@ -119,24 +128,16 @@ class Trial:
             "classes": task.episode.classes[task.labels].tolist(),
             "correct": task.correct.tolist(),
             "standing": [outcome.standing.tolist() for outcome in outcomes],
-            "by_attack": [{name: int(left.sum()) for name, left in outcome.by_attack.items()} for outcome in outcomes],
+            "by_attack": [{name: left.tolist() for name, left in outcome.by_attack.items()} for outcome in outcomes],
             "favourite_share": float(np.bincount(task.clean_logits.argmax(1)).max() / len(task.labels)),
             "nan_queries": int(np.isnan(task.clean_logits).any(1).sum()),
             "converged": all(outcome.converged for outcome in outcomes),
         }
 
     def protocol(self) -> Protocol:
-        config, image_set = self.config, self.sampler.image_set
+        config = self.config
         return {
-            "sampling": {
-                "data_fingerprint": image_set.fingerprint,
-                "split": image_set.split,
-                "image_size": self.image_size,
-                "ways": config.ways,
-                "shots": config.shots,
-                "queries": self.sampler.shape.queries,
-                "seed": config.seed,
-            },
+            "sampling": self.exam.sampling(),
             "threat": {
                 "attack": self.plan.attack,
                 "norm": config.norm,
@@ -153,10 +154,14 @@ class Trial:
             return self._poisoner.records()
         return [{"name": s.name, "description": s.description, "alone": s.alone} for s in self.plan.stages]
 
+    def identity(self) -> list[Any]:
+        """What the model is asked, and under which attacks."""
+        return [__version__, FORMAT_VERSION, self.exam.identity(), self.protocol(), self.epsilons, self.attacks()]
+
     def open_journal(self) -> Journal:
         # Its answers identify a model that has no fingerprint, and tell apart two that share their weights.
         model = [dataclasses.asdict(self.info), self._sample.clean_logits.tolist()]
-        return Journal([__version__, model, self.protocol(), self.epsilons, self.attacks()])
+        return Journal([model, self.identity()])
 
     def result(self, records: list[EpisodeRecord]) -> DatasetResult:
         checks = dict(self.checks)
@@ -167,16 +172,15 @@ class Trial:
             check = single_attack_check(self.plan.attack, own, self._sample_survivors, self.main_epsilon())
             if check.code not in self.failed():
                 checks[check.code] = check
-        episodes, image_set = summaries.per_episode(records), self.sampler.image_set
-        return {
-            "name": image_set.name,
-            "note": image_set.note,
-            **summaries.summarise(episodes, self.epsilons),
+        fields = {
+            "name": self.exam.image_set.name,
+            "note": self.exam.image_set.note,
+            "remarks": self.exam.remarks,
+            **summaries.figures(self.exam, records, self.epsilons),
             "warnings": [{"code": c.code, "message": c.message()} for c in checks.values() if not c.passed],
             "protocol": self.protocol(),
             "attacks": self.attacks(),
             "skipped_attacks": self.plan.skipped,
             "checks": [{"code": c.code, "passed": c.passed, "measured": c.measured} for c in checks.values()],
-            "per_episode": episodes,
-            "per_class": summaries.per_class(records, image_set.class_names),
         }
+        return typing.cast(DatasetResult, fields)

@@ -4,12 +4,13 @@ import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from tfadvmeta.evaluation.result import Accuracy, DatasetResult, Result
+from tfadvmeta.evaluation.result import Accuracy, Corruption, CorruptionMean, DatasetResult, Result
 from tfadvmeta.evaluation.statistics import f_beta
 from tfadvmeta.evaluation.summaries import mean_over_datasets
+from tfadvmeta.evaluation.table import corruption_label, format_interval, format_model, is_ordinary, unit
 from tfadvmeta.reports.pairing import Pairing, epsilon_indices, epsilon_key, pair
 from tfadvmeta.reports.papers import PUBLISHED
-from tfadvmeta.reports.wording import attack_label, weak_attack_caveat
+from tfadvmeta.reports.wording import attack_label, outdated_interval_caveat, too_narrow, weak_attack_caveat
 
 Entries = dict[int, DatasetResult]  # of one data set, by the result's place on the command line
 
@@ -23,6 +24,10 @@ class Row:
     clean: Accuracy
     robust: Accuracy | None
     episodes: int | None = None
+    unit: str = "episode"  # what `episodes` counts
+    interval: str | None = None  # what the intervals are over
+    too_narrow: bool = False
+    by_corruption: dict[str, Accuracy] = dataclasses.field(default_factory=dict)  # robust, if there is an attack
     clean_difference: Accuracy | None = None
     robust_difference: Accuracy | None = None
     notes: tuple[str, ...] = ()
@@ -38,7 +43,7 @@ class Row:
 
 
 def compare_results(results: Sequence[Result], files: Sequence[str], papers: bool = False) -> list[Row]:
-    names = [result["model"]["name"] for result in results]
+    names = [format_model(result["model"]) for result in results]
     labels = _numbered(
         [f"{name} ({file})" if names.count(name) > 1 else name for name, file in zip(names, files, strict=True)]
     )
@@ -46,7 +51,7 @@ def compare_results(results: Sequence[Result], files: Sequence[str], papers: boo
     rows: list[Row] = []
     for name, entries in datasets.items():
         measured = [row for place in entries for row in _measured(labels[place], name, entries, place)]
-        published = list(_published(name, {row.epsilon for row in measured})) if papers else []
+        published = list(_published(name, entries, {row.epsilon for row in measured})) if papers else []
         if papers and not published:
             absent = f"The papers give no figures for {name}."
             measured = [dataclasses.replace(row, notes=(*row.notes, absent)) for row in measured]
@@ -84,6 +89,7 @@ def _caveats(dataset: DatasetResult) -> Iterator[str | None]:
         yield f"WARNING ({warning['code']}) on {dataset['name']}: {warning['message']}"
     if dataset["note"]:
         yield f"{dataset['name']} is not the standard benchmark here: {dataset['note']}."
+    yield outdated_interval_caveat(dataset)
     if dataset["robust"]:
         yield weak_attack_caveat(dataset["protocol"]["threat"])
     for skipped in dataset["skipped_attacks"]:
@@ -106,6 +112,10 @@ def _measured(label: str, name: str, entries: Entries, place: int) -> Iterator[R
             clean=dataset["clean"],
             robust=robust,
             episodes=dataset["episodes"],
+            unit=unit(dataset),
+            interval=format_interval(dataset),
+            too_narrow=too_narrow(dataset),
+            by_corruption=_by_corruption(dataset, epsilon),
             clean_difference=pairing.clean,
             robust_difference=pairing.robust,
             notes=tuple(filter(None, [pairing.note, *_caveats(dataset)])),
@@ -113,20 +123,30 @@ def _measured(label: str, name: str, entries: Entries, place: int) -> Iterator[R
         )
 
 
-def _published(dataset: str, measured_epsilons: set[float | None]) -> Iterator[Row]:
+def _by_corruption(dataset: DatasetResult, epsilon: float | None) -> dict[str, Accuracy]:
+    found = dataset.get("corruptions")
+    rows: list[Corruption | CorruptionMean] = [*found["each"], *found["means"]] if found else []
+    index = None if epsilon is None else epsilon_indices(dataset)[epsilon]
+    return {corruption_label(row): row["clean"] if index is None else row["robust"][index] for row in rows}
+
+
+def _published(dataset: str, entries: Entries, measured_epsilons: set[float | None]) -> Iterator[Row]:
     """At the epsilons that were measured. A paper's table that has none of them gives its largest."""
-    figures = [figure for figure in PUBLISHED if figure.dataset == dataset]
+    kinds = {is_ordinary(entry) for entry in entries.values()}
+    figures = [figure for figure in PUBLISHED if figure.dataset == dataset and figure.ordinary in kinds]
     for figure in figures:
-        offered = {epsilon_key(other.epsilon) for other in figures if other.source == figure.source}
-        if epsilon_key(figure.epsilon) in (offered & measured_epsilons or {max(offered)}):
+        epsilon = figure.epsilon and epsilon_key(figure.epsilon)
+        offered = {epsilon_key(other.epsilon) for other in figures if other.source == figure.source and other.epsilon}
+        if epsilon is None or epsilon in (offered & measured_epsilons or {max(offered)}):
             yield Row(
                 model=figure.method,
                 dataset=dataset,
                 attack=figure.attack,
-                epsilon=epsilon_key(figure.epsilon),
+                epsilon=epsilon,
                 clean={"accuracy": figure.clean / 100, "ci95": None},
-                robust={"accuracy": figure.robust / 100, "ci95": None},
+                robust=None if figure.robust is None else {"accuracy": figure.robust / 100, "ci95": None},
                 notes=(f"Published, not measured here. {figure.source}.",),
+                unit="image" if figure.ordinary else "episode",
                 published=True,
             )
 
@@ -143,6 +163,7 @@ def _averages(rows: Sequence[Row], dataset_count: int) -> Iterator[Row]:
             yield dataclasses.replace(
                 parts[0],
                 dataset=None,
+                episodes=parts[0].episodes if len({row.episodes for row in parts}) == 1 else None,
                 clean=mean_over_datasets([row.clean for row in parts]),
                 robust=mean([row.robust for row in parts]),
                 clean_difference=mean([row.clean_difference for row in parts]),

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from tfadvmeta.evaluation.result import Accuracy
-from tfadvmeta.evaluation.table import columns, paragraph, printable
+from tfadvmeta.evaluation.table import columns, inert, paragraph, printable
 from tfadvmeta.reports.comparison import Row
 from tfadvmeta.reports.layout import Table, lay_out
 
@@ -40,9 +40,7 @@ def latex_text(text: str) -> str:
 
 
 def spreadsheet_text(text: str) -> str:
-    """A leading apostrophe keeps a spreadsheet from running the cell as a formula."""
-    text = printable(text)
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    return inert(printable(text))
 
 
 def as_terminal(rows: Sequence[Row]) -> str:
@@ -61,7 +59,7 @@ def as_markdown(rows: Sequence[Row]) -> str:
     tables, notes = lay_out(rows)
     blocks = []
     for table in tables:
-        rule = line(["---", "---", *["---:"] * (len(table.header) - 2)])
+        rule = line([*["---"] * table.labels, *["---:"] * (len(table.header) - table.labels)])
         blocks += [f"### {markdown_text(table.title)}", "\n".join([line(table.header), rule, *map(line, table.rows)])]
     return "\n\n".join([*blocks, *map(markdown_text, notes)]) + "\n"
 
@@ -75,7 +73,7 @@ def _tabular(table: Table) -> str:
     return "\n".join(
         [
             r"\noindent\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            rf"\begin{{tabular}}{{ll{'r' * (width - 2)}}}",
+            rf"\begin{{tabular}}{{{'l' * table.labels}{'r' * (width - table.labels)}}}",
             rf"\multicolumn{{{width}}}{{l}}{{\textbf{{{latex_text(table.title)}}}}} \\",
             r"\toprule",
             line(table.header),

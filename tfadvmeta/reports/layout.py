@@ -13,6 +13,7 @@ class Table(NamedTuple):
     title: str
     header: list[str]
     rows: list[list[str]]
+    labels: int = 2  # the first columns, which hold text
 
 
 class Layout(NamedTuple):
@@ -40,17 +41,20 @@ def lay_out(rows: Sequence[Row]) -> Layout:
         for group in _by_epsilon(row for row in rows if row.dataset == dataset):
             title = f"Average of {len(datasets) - 1} data sets" if dataset is None else dataset
             tables.append(_figures(title, group, compared, footnotes))
+            if corrupted := [row for row in group if row.by_corruption]:
+                tables.append(_corruptions(corrupted))
     for group in _by_epsilon(rows):
         measured = [row.series() for row in group if not row.published]
         if len(set(measured)) < len(measured):
             tables.append(_cross_domain(group, datasets, footnotes))
-    legend = ["Accuracy in %, ± its 95% interval over episodes."]
-    if any(row.episodes and row.episodes < FEW_EPISODES for row in rows):
+    over = " or ".join(dict.fromkeys(row.interval for row in rows if row.interval))
+    legend = [f"Accuracy in %, ± its 95% interval over {over}."]
+    if any(row.too_narrow for row in rows):
         legend.append(f"Intervals from fewer than {FEW_EPISODES} episodes are too narrow.")
     if compared:
         legend.append(
-            "A diff is a result minus the first one, episode by episode, in points. "
-            "If its interval includes 0, these episodes do not tell the two apart."
+            f"A diff is a result minus the first one, {rows[0].unit} by {rows[0].unit}, in points. "
+            f"If its interval includes 0, these {rows[0].unit}s do not tell the two apart."
         )
     if any(row.published for row in rows):
         legend.append("Papers' figures are never paired; their F0.5 and averages are computed from their accuracies.")
@@ -76,8 +80,10 @@ def _difference(row: Row, difference: Accuracy | None) -> str:
 
 
 def _figures(title: str, rows: Sequence[Row], compared: bool, footnotes: _Footnotes) -> Table:
+    units = " or ".join(dict.fromkeys(f"{row.unit}s" for row in rows if not row.published or rows[0].published))
+
     def cells(row: Row) -> dict[str, str]:
-        shown = {"model": footnotes.label([row]), "attack": row.attack, "episodes": str(row.episodes or "")}
+        shown = {"model": footnotes.label([row]), "attack": row.attack, units: str(row.episodes or "")}
         shown["clean"] = format_accuracy(row.clean)
         if row.robust:
             shown |= {"robust": format_accuracy(row.robust), "F0.5": percent(row.f_beta() or 0)}
@@ -89,6 +95,19 @@ def _figures(title: str, rows: Sequence[Row], compared: bool, footnotes: _Footno
 
     lines = [cells(row) for row in rows]
     return Table(f"{title}, {_at(rows[0].epsilon)}", list(lines[0]), [list(line.values()) for line in lines])
+
+
+def _corruptions(rows: Sequence[Row]) -> Table:
+    """A column for each result, with its mean over the severities."""
+    columns = [{name: format_accuracy(figure) for name, figure in row.by_corruption.items()} for row in rows]
+    names = sorted(dict.fromkeys(name for column in columns for name in column), key=lambda name: "mean of" in name)
+    lines = [[name, *(column.get(name, "") for column in columns)] for name in names]
+    return Table(
+        f"{rows[0].dataset}, by corruption, {_at(rows[0].epsilon)}",
+        ["corruption", *(row.model for row in rows)],
+        lines,
+        1,
+    )
 
 
 def _cross_domain(rows: Sequence[Row], datasets: Sequence[str | None], footnotes: _Footnotes) -> Table:

@@ -3,8 +3,11 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
 from tfadvmeta.errors import UserError
 from tfadvmeta.evaluation.result import DatasetResult, Result, read_result
+from tfadvmeta.evaluation.table import INTERVALS
 from tfadvmeta.reports.wording import NORMS, TARGETS
 
 
@@ -30,6 +33,33 @@ def _faults(dataset: DatasetResult, epsilons: int) -> Iterator[str]:
         yield "robust, per_episode and per_class should have one entry for each epsilon"
     if threat["norm"] not in NORMS or threat["target"] not in TARGETS or dataset["protocol"]["sampling"]["ways"] < 2:
         yield "protocol has a norm, target or number of ways that evaluate does not offer"
+    if dataset.get("interval", "episodes") not in INTERVALS:
+        yield f"interval should be one of {', '.join(INTERVALS)}"
+    if "per_query" in dataset and not _draws_fit(dataset, epsilons):
+        yield "per_query should hold the images and answers of each episode"
+    if "corruptions" in dataset:
+        found = dataset["corruptions"]
+        if {len(row["robust"]) for row in (*found["each"], *found["means"])} != {epsilons} or not found["means"]:
+            yield "corruptions should have a mean, and one entry for each epsilon"
     for surface in dataset["analysis"]["loss_surfaces"] if "analysis" in dataset else []:
         if {len(surface["offsets"])} != {len(surface["loss"]), *map(len, surface["loss"])} or not surface["offsets"]:
             yield "analysis.loss_surfaces should have one value for each pair of offsets"
+
+
+def _draws_fit(dataset: DatasetResult, epsilons: int) -> bool:
+    kept, sampling = dataset["per_query"], dataset["protocol"]["sampling"]
+    labels, ways, shots, queries = np.array(kept["labels"]), sampling["ways"], sampling["shots"], sampling["queries"]
+    tables = [
+        (kept["support"], shots),
+        *((rows, queries) for rows in (kept["queries"], kept["clean"], *kept["robust"])),
+    ]
+    if len(kept["robust"]) != epsilons or min(shots, queries) < 1:
+        return False
+    if any([*map(len, rows)] != [ways * each] * dataset["episodes"] for rows, each in tables):
+        return False
+    images = np.hstack([kept["support"], kept["queries"]])
+    if not np.isin(images, np.flatnonzero((labels >= 0) & (labels < len(labels)))).all():
+        return False
+    classes = np.sort(labels[kept["support"]])[:, ::shots]
+    drawn = [(kept["support"], shots), (kept["queries"], queries)]
+    return all((np.sort(labels[rows]) == classes.repeat(each, 1)).all() for rows, each in drawn)

@@ -5,6 +5,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup, escape
 
+from tfadvmeta.evaluation import table
 from tfadvmeta.evaluation.result import Result
 from tfadvmeta.evaluation.table import format_accuracy, format_epsilon, printable
 from tfadvmeta.reports import pictures, wording
@@ -33,5 +34,5 @@ def render_page(result: Result) -> str:
     environment.filters.update(
         accuracy=format_accuracy, epsilon=format_epsilon, percent=wording.percent, unbroken=_unbroken
     )
-    environment.globals.update(pictures=pictures, wording=wording)
+    environment.globals.update(pictures=pictures, table=table, wording=wording)
     return environment.get_template("page.html").render(result=result, verdict=judge(result), main=main_index(result))

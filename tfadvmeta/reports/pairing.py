@@ -1,14 +1,13 @@
-"""Differences between two results, episode by episode, and the reasons why some cannot be taken."""
+"""Differences between two results, episode by episode or image by image, and the reasons why some cannot be taken."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfadvmeta.evaluation import intervals
 from tfadvmeta.evaluation.result import Accuracy, DatasetResult, Summary
-from tfadvmeta.evaluation.summaries import mean_accuracy
-from tfadvmeta.evaluation.table import format_epsilon
-from tfadvmeta.reports.wording import count
+from tfadvmeta.evaluation.table import count, format_epsilon, is_ordinary, unit
 
 _FLAG_OF_FIELD = {"paper": "protocol"}
 
@@ -38,25 +37,37 @@ def pair(first: DatasetResult, other: DatasetResult, epsilon: float | None) -> P
     shared = min(first["episodes"], other["episodes"])
     notes = []
     if first["episodes"] != other["episodes"]:
-        notes.append(f"Differences are over the first {count(shared, 'episode')}, which both results have.")
+        notes.append(f"Differences are over the first {count(shared, unit(first))}, which both results have.")
+    by_query = "per_query" in first and "per_query" in other
+    if not by_query and ("per_query" in first or "per_query" in other):
+        notes.append("The differences' intervals cover the choice of episodes, not that of the images.")
 
-    def difference(firsts: Sequence[float], others: Sequence[float]) -> Accuracy:
-        return mean_accuracy(np.subtract(others[:shared], firsts[:shared]).tolist())
+    def answers(dataset: DatasetResult, index: int | None) -> np.ndarray:
+        kept = dataset["per_query"] if by_query else dataset["per_episode"]
+        return np.array(kept["clean"] if index is None else kept["robust"][index], float)[:shared]
+
+    def difference(first_index: int | None, other_index: int | None) -> Accuracy:
+        gains = answers(other, other_index) - answers(first, first_index)
+        if by_query:
+            return intervals.over_reused_images(gains, first["per_query"], difference=True)
+        return intervals.over_images(gains, difference=True) if is_ordinary(first) else intervals.over_episodes(gains)
 
     robust, indices = None, epsilon_indices(first)
     if threats:
         notes.append(f"Robust accuracy is not paired with the first result: {'; '.join(threats)}.")
     elif epsilon in indices:
-        own = other["per_episode"]["robust"][epsilon_indices(other)[epsilon]]
-        robust = difference(first["per_episode"]["robust"][indices[epsilon]], own)
+        robust = difference(indices[epsilon], epsilon_indices(other)[epsilon])
     elif epsilon is not None:
         notes.append(f"Robust accuracy is not paired: the first result lacks --epsilon={format_epsilon(epsilon)}.")
-    clean = difference(first["per_episode"]["clean"], other["per_episode"]["clean"])
-    return Pairing(clean, robust, " ".join(notes) or None)
+    return Pairing(difference(None, None), robust, " ".join(notes) or None)
 
 
 def _sampling_differences(first: DatasetResult, other: DatasetResult) -> list[str]:
+    if is_ordinary(first) != is_ordinary(other):
+        return ["one is an ordinary classifier's, and the other is on few-shot episodes"]
     firsts, others = dict(first["protocol"]["sampling"]), dict(other["protocol"]["sampling"])
+    if is_ordinary(first):
+        del firsts["ways"], others["ways"]  # the images are the same, whatever other classes a model knows
     same_images = firsts.pop("data_fingerprint") == others.pop("data_fingerprint")
     # Another split or size changes the fingerprint too, and says more.
     explained = any(firsts[name] != others[name] for name in ("split", "image_size"))

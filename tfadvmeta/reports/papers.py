@@ -12,17 +12,20 @@ class Published(NamedTuple):
     method: str
     dataset: str
     attack: str
-    epsilon: float
+    epsilon: float | None
     clean: float
-    robust: float
+    robust: float | None
     source: str  # the paper, its table and its setting
+    ordinary: bool = False  # of an ordinary classifier, not on few-shot episodes
 
 
-def _mdat(table: int, dataset: str, attack: str, rows: dict[str, Sequence[float]]) -> Iterator[Published]:
+def _mdat(
+    table: int, dataset: str, attack: str, rows: dict[str, Sequence[float]], how: str = ""
+) -> Iterator[Published]:
     """A row is the clean accuracy, then the robust one at each epsilon."""
     size = 84 if dataset == "mini_imagenet" else 32
     source = (
-        f"Table {table} of {_MDAT}: DN4 on four conv blocks, trained on {dataset} against {attack}, "
+        f"Table {table} of {_MDAT}: DN4 on four conv blocks, trained on {dataset}{how} against {attack}, "
         f"tested with L-infinity {attack} on 3,000 5-way 5-shot episodes at {size} px"
     )
     for method, (clean, *figures) in rows.items():
@@ -42,7 +45,37 @@ def _mavrl(
             yield Published(method, dataset, "PGD-20", 8 / 255, clean, robust, source)
 
 
+def _finetuned(rows: dict[str, Sequence[float]]) -> Iterator[Published]:
+    """A row is the clean, the PGD and the AutoAttack accuracy of each data set in turn."""
+    source = (
+        f"Table 13 of {_MAVRL}: ResNet18 pre-trained on cifar100 (MAVRL: on cifar_fs), then wholly fine-tuned for 110 "
+        "epochs against PGD-10, tested with L-infinity PGD-20 and AutoAttack"
+    )
+    for method, figures in rows.items():
+        for place, dataset in enumerate(("cifar10", "cifar100", "stl10", "cars", "cub")):
+            clean, *robust = figures[3 * place : 3 * place + 3]
+            for attack, figure in zip(("PGD-20", "AutoAttack"), robust, strict=True):
+                yield Published(method, dataset, attack, 8 / 255, clean, figure, source, ordinary=True)
+
+
+def _corrupted(rows: dict[str, float]) -> Iterator[Published]:
+    source = (
+        f"Table 14 of {_MAVRL}: ResNet18 fine-tuned on cifar10 against PGD-10. "
+        "It does not say whether the mean is over the core 15 corruptions or all 19"
+    )
+    for method, accuracy in rows.items():
+        yield Published(method, "cifar10_c", "none", None, accuracy, None, source, ordinary=True)
+
+
 PUBLISHED = (
+    # Its other two rows, with episodes, are NT and AT of Table 2.
+    *_mdat(
+        1,
+        "mini_imagenet",
+        "FGSM",
+        {"NT, whole-class": (53.64, 22.03, 18.30, 16.43), "AT, whole-class": (52.59, 44.59, 35.15, 31.93)},
+        how=" as a 64-class classifier, with no episodes, AT",
+    ),
     *_mdat(
         2,
         "mini_imagenet",
@@ -115,4 +148,60 @@ PUBLISHED = (
         {"AQ": (46.05, 4.62, 31.90, 0.62, 47.38, 0.51), "MAVRL": (59.39, 19.90, 30.77, 5.23, 57.85, 27.28)},
         shots=15,
     ),
+    *_finetuned(
+        {
+            "RoCL": (
+                76.76,
+                50.72,
+                45.52,
+                51.91,
+                27.77,
+                22.79,
+                60.44,
+                31.90,
+                27.38,
+                35.00,
+                8.11,
+                5.67,
+                17.21,
+                2.55,
+                1.71,
+            ),
+            "ACL": (
+                75.99,
+                50.35,
+                45.50,
+                51.91,
+                27.77,
+                22.79,
+                63.46,
+                30.24,
+                25.73,
+                30.95,
+                5.86,
+                3.80,
+                17.00,
+                2.33,
+                1.54,
+            ),
+            "MAVRL": (
+                74.26,
+                49.38,
+                44.31,
+                50.23,
+                27.05,
+                21.96,
+                53.46,
+                32.65,
+                28.96,
+                31.47,
+                9.58,
+                6.19,
+                18.07,
+                4.49,
+                2.73,
+            ),
+        }
+    ),
+    *_corrupted({"RoCL": 66.16, "ACL": 68.60, "MAVRL": 67.90}),
 )

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from tfadvmeta.evaluation.result import Accuracy, Result, Robust, Threat
-from tfadvmeta.evaluation.table import format_epsilon
+from tfadvmeta.evaluation.table import count, format_epsilon, is_ordinary
 from tfadvmeta.reports.pairing import epsilon_indices, epsilon_key
-from tfadvmeta.reports.wording import FEW_EPISODES, NORMS, TARGETS, count, percent, weak_attack_caveat
+from tfadvmeta.reports.wording import NORMS, TARGETS, outdated_interval_caveat, percent, too_narrow, weak_attack_caveat
 
 BROKEN_SHARE = 0.1  # of the right answers, at most, survive in a model that is called not robust
 
@@ -52,7 +52,8 @@ def _headline(result: Result) -> tuple[Tone, str]:
     also = f" ({warnings} below)" if warnings else ""
     index = main_index(result)
     if index is None:
-        return "doubtful", f"Robustness was not tested{also}"
+        tested = "Common corruptions were tested, and attacks were not" if "corruptions" in datasets[0] else None
+        return "doubtful", f"{tested or 'Robustness was not tested'}{also}"
 
     robust, clean = result["robust"][index], result["clean"]["accuracy"]
     at = f"at ε = {format_epsilon(robust['epsilon'])}" + " on average" * (len(datasets) > 1)
@@ -68,6 +69,8 @@ def _headline(result: Result) -> tuple[Tone, str]:
     kept = robust["accuracy"] / clean
     if kept < 0.5:
         return "doubtful", f"Partly robust {at}: {kept:.0%} of the right answers survive strong attacks"
+    if robust["accuracy"] - (robust["ci95"] or 0) <= _chance(result) and not too_narrow(datasets[0]):
+        return "doubtful", f"Too few images to tell: most right answers survive {at}, but the interval includes a guess"
     for dataset in datasets:
         if dataset["robust"][index]["accuracy"] <= _chance(result):
             return "doubtful", f"Most right answers survive {at}, but on {dataset['name']} a guess does as well"
@@ -90,18 +93,27 @@ def _under(robust: Robust) -> str:
 def _findings(result: Result) -> Iterator[str]:
     datasets, threat = result["datasets"], _threat(result)
     where = f"On {datasets[0]['name']}" if len(datasets) == 1 else f"On average over {len(datasets)} data sets"
+    ordinary, corrupted = is_ordinary(datasets[0]), datasets[0].get("corruptions")
+    asked = "corrupted images" if corrupted else "clean images" if ordinary else "clean queries"
     clean = (
-        f"{where}, the model gets {_with_interval(result['clean'])} of clean queries right, "
-        f"where a guess gets {_chance(result):.0%}."
+        f"{where}, the model gets {_with_interval(result['clean'])} of {asked} right, "
+        f"where a guess gets {100 * _chance(result):.2g}%."
     )
+    if corrupted:
+        hardest = min(corrupted["each"], key=lambda row: row["clean"]["accuracy"])
+        clean += (
+            f" That is the mean of {count(corrupted['means'][0]['corruptions'], 'corruption')} at every severity. "
+            f"It does worst under {hardest['name']}, with {_with_interval(hardest['clean'])}."
+        )
     if not result["robust"]:
         yield clean
         return
     names = [attack["name"] for attack in datasets[0]["attacks"]]
     parts = f", which combines {_listed(names)}" if len(names) > 1 else ""
+    target = "" if ordinary else f", on {TARGETS[threat['target']]}"
     yield (
-        f"{clean} Under the attack “{threat['attack']}”{parts} ({NORMS[threat['norm']]}, on "
-        f"{TARGETS[threat['target']]}), it gets {_listed([_under(robust) for robust in result['robust']])}."
+        f"{clean} Under the attack “{threat['attack']}”{parts} ({NORMS[threat['norm']]}{target}), "
+        f"it gets {_listed([_under(robust) for robust in result['robust']])}."
     )
     if len(datasets) > 1 and (index := main_index(result)) is not None:
         weakest = min(datasets, key=lambda dataset: dataset["robust"][index]["accuracy"])
@@ -119,12 +131,16 @@ def _limits(result: Result) -> Iterator[str]:
                 f"The data is not the whole standard {dataset['name']} ({dataset['note']}), "
                 "so these figures do not compare with published ones."
             )
-    if (split := datasets[0]["protocol"]["sampling"]["split"]) != "test":
-        yield f"These are the {split} classes, not the test classes."
-    if result["episodes"] < FEW_EPISODES:
+        yield from (f"{dataset['name']}: " * (len(datasets) > 1) + remark for remark in dataset.get("remarks", []))
+        if outdated := outdated_interval_caveat(dataset):
+            yield outdated
+    if (split := datasets[0]["protocol"]["sampling"]["split"]) in ("train", "val"):
+        kind = "images" if is_ordinary(datasets[0]) else "classes"
+        yield f"These are the {split} {kind}, not the test {kind}."
+    if any(map(too_narrow, datasets)):
         yield f"With only {count(result['episodes'], 'episode')}, the figures are rough and the intervals too narrow."
     if main_index(result) is None:
-        yield "No image was changed, so these figures say nothing about attacks."
+        yield "No image was attacked, so these figures say nothing about attacks."
         return
     if caveat := weak_attack_caveat(threat):
         yield caveat

@@ -1,6 +1,7 @@
 """Phrases that the page and the comparison share."""
 
-from tfadvmeta.evaluation.result import Threat
+from tfadvmeta.data.sources import is_named
+from tfadvmeta.evaluation.result import DatasetResult, Threat
 
 FEW_EPISODES = 30  # below this, the normal approximation gives intervals that are too narrow
 STRONG_ATTACKS = ("worst", "autoattack")
@@ -8,12 +9,21 @@ NORMS = {"linf": "L-infinity", "l2": "L2"}
 TARGETS = {"queries": "the queries", "support": "the support set", "both": "the support set and the queries"}
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def percent(fraction: float) -> str:
     return f"{100 * fraction:.2f}"
+
+
+def too_narrow(dataset: DatasetResult) -> bool:
+    return dataset.get("interval", "episodes") == "episodes" and dataset["episodes"] < FEW_EPISODES
+
+
+def outdated_interval_caveat(dataset: DatasetResult) -> str | None:
+    if "interval" in dataset or is_named(dataset["name"]):
+        return None
+    return (
+        f"An earlier release measured {dataset['name']}. Its intervals leave out the choice of images, and are far too "
+        "narrow for a small folder: evaluate it again."
+    )
 
 
 def attack_label(threat: Threat) -> str:
