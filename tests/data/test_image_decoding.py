@@ -35,6 +35,16 @@ def test_reduced_jpeg_decoding_is_close_to_full(tmp_path):
         assert np.abs(read_image(tmp_path / "a.jpg", 32).astype(int) - resized(full, 32)).max() <= 3
 
 
+@pytest.mark.parametrize("orientation", [1, 3, 6])
+def test_reduced_jpeg_with_odd_sides_is_not_stretched(tmp_path, orientation):
+    coarse = Image.fromarray(np.random.default_rng(0).integers(0, 256, (12, 12, 3), np.uint8))
+    coarse.getexif()[0x0112] = orientation
+    coarse.resize((333, 201)).save(tmp_path / "a.jpg", exif=coarse.getexif(), subsampling=0)
+    with Image.open(tmp_path / "a.jpg") as full:
+        expected = resized(ImageOps.exif_transpose(full), 16)
+    assert np.abs(read_image(tmp_path / "a.jpg", 16).astype(int) - expected).max() <= 3
+
+
 def test_exif_orientation_is_applied(tmp_path):
     upright = Image.linear_gradient("L").resize((40, 60))
     exif = Image.Exif()

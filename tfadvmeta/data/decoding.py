@@ -14,6 +14,8 @@ from tfadvmeta.data.colours import as_rgb
 from tfadvmeta.data.listing import Box
 from tfadvmeta.errors import UserError
 
+Extent = tuple[float, float, float, float]
+
 
 def _suffixes(text: str) -> tuple[str, ...]:
     return tuple(f".{suffix}" for suffix in text.split())
@@ -71,22 +73,24 @@ def read_image(path: str | os.PathLike[str], size: int) -> np.ndarray:
     return decode_image(read_bytes(path), size, name=str(path))
 
 
-def decode_image(
-    content: bytes, size: int, *, name: str, box: Box | None = None, use_profile: bool = True
-) -> np.ndarray:
-    """uint8 [size, size, 3] in sRGB, upright, with any transparency laid over white. `name` is the file's."""
+def decode_image(content: bytes, size: int, *, name: str, box: Box | None = None, faithful: bool = True) -> np.ndarray:
+    """uint8 [size, size, 3] in sRGB, upright, with any transparency laid over white. `name` is the file's.
+
+    Unless `faithful`, the colour profile is ignored, and a reduced JPEG keeps its rounded-up sides, which moves it by
+    under a quarter of a pixel. Those are the benchmarks' pixels, by whose fingerprints runs and results are matched.
+    """
     if name.lower().endswith(UNSUPPORTED_SUFFIXES):
         raise UserError(f"{name}: camera raw and JPEG XL files are not read; export it as JPEG or PNG")
     try:
         with _open(io.BytesIO(content)) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            # A box is in full-size pixels, and a HEIC's draft is its thumbnail, which may show anything.
-            if box is None and image.format in ("JPEG", "MPO"):
-                image.draft(None, (size * _DRAFT_MARGIN, size * _DRAFT_MARGIN))
+            extent = None if box else _reduce(image, size)  # a box is in full-size pixels
             image.load()
             turn = _turn(image)
-            rgb = as_rgb(image, image.info.get("icc_profile") if use_profile else None)
+            rgb = as_rgb(image, image.info.get("icc_profile") if faithful else None)
+            if faithful and extent:
+                rgb = Image.fromarray(resized(rgb, size, extent))
             rgb = rgb if turn is None else rgb.transpose(turn)
             return resized(rgb.crop(box) if box else rgb, size)
     except UnidentifiedImageError:
@@ -98,9 +102,9 @@ def decode_image(
     raise UserError(f"{name}: {cause}")
 
 
-def resized(image: Image.Image, size: int) -> np.ndarray:
+def resized(image: Image.Image, size: int, extent: Extent | None = None) -> np.ndarray:
     """Antialiased bilinear has no negative weights, so a change within epsilon stays within epsilon."""
-    return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR))
+    return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR, extent))
 
 
 def _open(file: IO[bytes]) -> Image.Image:
@@ -112,6 +116,13 @@ def _open(file: IO[bytes]) -> Image.Image:
 
         return HeifImageFile(file)
     return Image.open(file, formats=_FORMATS)
+
+
+def _reduce(image: Image.Image, size: int) -> Extent | None:
+    """Has a large JPEG decoded smaller. Returns where the picture ends, if that is not on a whole pixel."""
+    # A HEIC's draft would be its thumbnail, which may show anything.
+    draft = image.draft(None, (size * _DRAFT_MARGIN,) * 2) if image.format in ("JPEG", "MPO") else None
+    return draft[1] if draft and draft[1][2:] != image.size else None
 
 
 def _turn(image: Image.Image) -> Image.Transpose | None:

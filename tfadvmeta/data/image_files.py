@@ -20,13 +20,13 @@ _MAX_THREADS = 8
 
 
 def file_source(
-    place: str, classes: Classes, boxes: Mapping[str, Box] | None = None, *, use_profiles: bool = False
+    place: str, classes: Classes, boxes: Mapping[str, Box] | None = None, *, faithful: bool = False
 ) -> Source:
-    """Benchmarks are read without their colour profiles, as everyone who reports figures on them does."""
+    """`faithful` is `decode_image`'s."""
     class_sizes = sorted((name, len(paths)) for name, paths in classes.items())
     stamp = digest_of([stamp_files(path for _, path in _in_order(classes)), class_sizes, dict(boxes or {})])
-    read = functools.partial(_decode_all, classes, boxes or {}, use_profiles)
-    return Source(place, f"{stamp} sRGB" if use_profiles else stamp, read)
+    read = functools.partial(_decode_all, classes, boxes or {}, faithful)
+    return Source(place, f"{stamp} faithful" if faithful else stamp, read)
 
 
 def stamp_files(paths: Iterable[str]) -> str:
@@ -49,7 +49,7 @@ def _in_order(classes: Classes) -> Iterator[tuple[str, str]]:
     return ((name, path) for name in sorted(classes) for path in sorted(classes[name]))
 
 
-def _decode_all(classes: Classes, boxes: Mapping[str, Box], use_profiles: bool, size: int) -> Iterator[Example]:
+def _decode_all(classes: Classes, boxes: Mapping[str, Box], faithful: bool, size: int) -> Iterator[Example]:
     """Reads on past a bad file, so that one run finds them all."""
     problems = []
 
@@ -58,7 +58,7 @@ def _decode_all(classes: Classes, boxes: Mapping[str, Box], use_profiles: bool, 
         for name, path in job:
             try:
                 content = read_bytes(path)
-                pixels = decode_image(content, size, name=path, box=boxes.get(path), use_profile=use_profiles)
+                pixels = decode_image(content, size, name=path, box=boxes.get(path), faithful=faithful)
                 examples.append(Example.of(name, pixels, content))
             except UserError as error:
                 problems.append(str(error))

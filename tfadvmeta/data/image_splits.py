@@ -22,14 +22,14 @@ class ImageSplits(NamedTuple):
     sources: Mapping[str, Source]  # the splits that the set brings, or the one key UNSPLIT
 
 
-def listed_splits(place: str, splits: Mapping[str, Classes], *, use_profiles: bool = False) -> ImageSplits:
+def listed_splits(place: str, splits: Mapping[str, Classes], *, faithful: bool = False) -> ImageSplits:
     names = pooled(splits.values()).keys()
     if "train" in splits and (unseen := sorted(names - splits["train"].keys())):
         raise UserError(
             f"{place}: an ordinary classifier needs training images of every class, but train has none of "
             f"{first_few(unseen)}; a set that is split by class is for few-shot learning"
         )
-    sources = {split: file_source(place, classes, use_profiles=use_profiles) for split, classes in splits.items()}
+    sources = {split: file_source(place, classes, faithful=faithful) for split, classes in splits.items()}
     return ImageSplits(place, tuple(sorted(names)), sources)
 
 

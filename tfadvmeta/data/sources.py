@@ -56,8 +56,11 @@ def default_image_size(dataset: str) -> int:
     return _IMAGE_SIZES.get(dataset, _PATH_IMAGE_SIZE)
 
 
-def load_split(dataset: str, split: str, *, data_dir: str | None, image_size: int) -> ImageSet:
-    """A split by class: train, val, test or all. Raises MissingSplit if the set lacks it, else UserError."""
+def load_split(dataset: str, split: str, *, data_dir: str | None, image_size: int, faithful: bool = True) -> ImageSet:
+    """A split by class: train, val, test or all. Raises MissingSplit if the set lacks it, else UserError.
+
+    Unless `faithful`, a path is decoded as benchmarks are, which is what runs from release 0.1 were trained on.
+    """
     split = _checked(split, image_size)
     if not has_class_split(dataset):
         hint = "; cifar_fs and fc100 split it by class" if dataset == "cifar100" else ""
@@ -74,7 +77,7 @@ def load_split(dataset: str, split: str, *, data_dir: str | None, image_size: in
         image_set = load_cached(source._replace(place=f"{dataset} {source.place}"), dataset, split, image_size)
         return dataclasses.replace(image_set, note=benchmark.note(image_set))
     place, listing = _read_path(dataset, _folder(data_dir))
-    source = file_source(place, select_split(listing.splits, split, place), use_profiles=True)
+    source = file_source(place, select_split(listing.splits, split, place), faithful=faithful)
     return dataclasses.replace(load_cached(source, dataset, split, image_size), note=listing.note)
 
 
@@ -122,7 +125,7 @@ def _find_image_splits(dataset: str, data_dir: Path) -> ImageSplits:
             f"{', '.join(IMAGE_BENCHMARKS)}, a folder or a CSV file"
         )
     place, listing = _read_path(dataset, data_dir, class_lists=False)
-    return listed_splits(place, listing.splits, use_profiles=True)
+    return listed_splits(place, listing.splits, faithful=True)
 
 
 def _read_path(dataset: str, data_dir: Path, class_lists: bool = True) -> tuple[str, Listing]:

@@ -45,7 +45,7 @@ def tfds_source(benchmark: Benchmark, split: str, prepared: Path, parts: Sequenc
     def read(size: int) -> Iterator[Example]:
         for name, content in _encoded_images(benchmark, prepared, parts):
             if name in wanted:
-                pixels = decode_image(content, size, name=f"{prepared}: an image of {name}", use_profile=False)
+                pixels = decode_image(content, size, name=f"{prepared}: an image of {name}", faithful=False)
                 yield Example.of(name, pixels, content)
 
     stamp = digest_of([stamp_files(sorted(map(str, prepared.iterdir()))), wanted])
