@@ -17,6 +17,14 @@ def free_ports(count):
         return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
+def adjacent_free_ports():
+    """The first of two."""
+    while True:
+        (port,) = free_ports(1)
+        with contextlib.suppress(OSError, OverflowError), socket.create_server(("127.0.0.1", port + 1)):
+            return port
+
+
 def loopback_cluster(count):
     """The environment of each worker."""
     cluster = {"worker": [f"127.0.0.1:{port}" for port in free_ports(count)]}
@@ -25,6 +33,7 @@ def loopback_cluster(count):
 
 
 def _child(target, arguments, environment, log):
+    os.environ.clear()
     os.environ.update(environment)
     with log.open("w") as file:
         os.dup2(file.fileno(), 1)

@@ -34,6 +34,10 @@ class WorkerLost(UserError):
     """Another worker failed, died or fell silent."""
 
 
+class Stopped(KeyboardInterrupt):
+    """All workers stop at the same point, because one was asked to."""
+
+
 class Cluster:
     """As a context manager, it tells the other workers of an error here, so that they end with its message."""
 
@@ -117,17 +121,18 @@ class Cluster:
             yield from done.items()
             waiting = [number for number in waiting if number not in done]
             if self.stopping and waiting:
-                raise KeyboardInterrupt
+                raise Stopped
 
     @contextlib.contextmanager
     def deferring_signals(self) -> Iterator[None]:
-        """The first Ctrl-C or SIGTERM, on any worker, only sets `stopping` on all. A second acts at once."""
-        handled = roster.STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
+        """Ctrl-C or SIGTERM, on any worker, only sets `stopping` on all. A second Ctrl-C acts at once."""
+        handled = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
         earlier: dict[int, Any] = {number: signal.getsignal(number) for number in handled}
 
         def request(number: int, _: object) -> None:
             self._asked_to_stop = True
-            signal.signal(number, earlier[number])
+            if number == signal.SIGINT:  # a scheduler may send SIGTERM to a process and to its group too
+                signal.signal(number, earlier[number])
 
         for number in earlier:
             signal.signal(number, request)

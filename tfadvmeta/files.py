@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,9 +18,27 @@ def replacing(path: Path) -> Iterator[Path]:
     scratch = path.with_name(f".{path.stem}.{uuid.uuid4().hex[:8]}{path.suffix}")
     try:
         yield scratch
+        sync(scratch)  # or a power cut could keep the new name and lose the content
         scratch.replace(path)
+    except OSError as error:
+        # A failed write names no file, and the scratch name means nothing to the user.
+        if error.errno and (error.filename is None or str(scratch) in map(str, (error.filename, error.filename2))):
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        raise
     finally:
-        scratch.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            scratch.unlink()
+
+
+def remove_scratch_files(folder: Path) -> None:
+    """Those that killed processes left. The caller must be the folder's only writer."""
+    for path in folder.glob(f".*.{'[0-9a-f]' * 8}.*"):
+        path.unlink()
+
+
+def sync(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
 
 
 def write_text(path: Path, text: str) -> None:

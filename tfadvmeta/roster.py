@@ -20,7 +20,6 @@ from tensorflow.python.eager import context
 
 from tfadvmeta.errors import UserError
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 SILENCE_SECONDS = 30  # after which a worker counts as lost. Workers have ten times as long to arrive.
 _EXAMPLE = '{"cluster": {"worker": ["host:port", ...]}, "task": {"type": "worker", "index": 0}}'
 

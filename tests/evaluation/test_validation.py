@@ -35,5 +35,5 @@ def test_validation_traces_once_and_reads_live_variables():
     assert validator.run(2, 1).clean > 0.7
     traces = model.traces
     model.scale.assign(-1.0)
-    assert validator.run(20, 20)[::2] == (pytest.approx(0, abs=0.01), 0)
+    assert validator.run(20, 20)[:3:2] == (pytest.approx(0, abs=0.01), 0)
     assert model.traces == traces

@@ -60,15 +60,67 @@ def test_schedules():
         TrainConfig(schedule="1000:0.5")
 
 
-def test_xla_gives_the_same_step_and_neither_retraces():
-    scalars = []
-    for xla in (False, True):
-        config = TrainConfig(**SMALL, attack="pgd", epsilon_spread=0.5, xla=xla)
-        learner = build_learner(config)
-        objective = EpisodicObjective(learner, config)
-        stepper = Stepper(objective, learner.trainable_variables, config)
-        tasks = [objective.task(random_episode(n), np.random.default_rng(n)) for n in range(6)]
-        scalars.append(stepper([(task, SEED + n) for n, task in enumerate(tasks)], 0.001))
-        assert len({task.attack_steps for task in tasks}) > 1
-        assert stepper.differentiate.experimental_get_tracing_count() == 1
-    assert scalars[1] == pytest.approx(scalars[0], rel=0.02)
+def test_the_order_of_a_steps_tasks_does_not_round_its_sum():
+    weights = [Slope(momentum=0, tasks_per_step=3).step(order, 1.0) for order in ([3e8, 3, -3e8], [3e8, -3e8, 3])]
+    assert weights == [0, 0]
+
+
+def small_step(count, **settings):
+    """The scalars of one step, its gradient, and how often the objective was traced."""
+    config = TrainConfig(**SMALL, optimizer="sgd", momentum=0, tasks_per_step=count, **settings)
+    learner, traces = build_learner(config), []
+
+    class Counted(EpisodicObjective):
+        def __call__(self, task, seed):
+            traces.append(None)
+            return super().__call__(task, seed)
+
+    def weights():
+        return np.concatenate([np.ravel(variable) for variable in learner.trainable_variables])
+
+    objective, before = Counted(learner, config), weights()
+    tasks = [objective.task(random_episode(n), np.random.default_rng(n)) for n in range(count)]
+    assert not config.epsilon_spread or len({task.attack_steps for task in tasks}) > 1
+    scalars = Stepper(objective, learner.trainable_variables, config)([(t, SEED + n) for n, t in enumerate(tasks)], 1.0)
+    return scalars, before - weights(), len(traces)
+
+
+def cosine(one, other):
+    return one @ other / np.linalg.norm(one) / np.linalg.norm(other)
+
+
+def test_xla_on_several_tasks_at_once_gives_the_same_step_and_neither_retraces():
+    plain, compiled = (
+        small_step(6, attack="pgd", epsilon_spread=0.5, xla=xla, tasks_at_once=at_once)
+        for xla, at_once in ((False, 1), (True, 2))
+    )
+    assert compiled[0] == pytest.approx(plain[0], rel=0.02)
+    assert cosine(plain[1], compiled[1]) > 0.99
+    assert plain[2] == compiled[2] == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["mdat", "mavrl"])
+def test_mixed_precision_follows_the_float32_step(method):
+    settings = {"method": method, "attack_steps": 1, "augmentation": "none"}
+    scalars, gradient, _ = small_step(2, **settings)
+    for precision, xla in (("mixed_float16", True), ("mixed_bfloat16", False)):
+        half_scalars, half_gradient, _ = small_step(2, **settings, precision=precision, xla=xla)
+        assert half_scalars["loss/total"] == pytest.approx(scalars["loss/total"], rel=0.05)
+        assert 0.9 < cosine(gradient, half_gradient) < 1 - 1e-7
+
+
+class HalfSlope(Slope):
+    def __call__(self, batch, seed):
+        rounded = tf.cast(tf.cast(self.weight, tf.float16), tf.float32)
+        return Loss({"only": batch * rounded}, [batch], {})
+
+
+def test_loss_scaling_saves_a_small_gradient_and_repeats_a_step_that_overflows():
+    assert HalfSlope(momentum=0).step([2.0**-30], 2.0**29) == 1
+    toy = HalfSlope(momentum=0, precision="mixed_float16")
+    assert toy.step([2.0**-30], 2.0**29) == 0.5
+    assert toy.step([1024], 2.0**-12) == 0.25
+    assert toy.stepper.loss_scale == 32  # 64 times 1024 is past float16's largest number
+    with pytest.raises(FloatingPointError):
+        toy.step([np.nan], 1.0)

@@ -8,8 +8,9 @@ import sys
 
 import numpy as np
 import pytest
-from small import SMALL, write_colour_classes
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorflow.tsl.profiler.protobuf import xplane_pb2
+from training.outcomes import assert_same_run, flags, record
 
 from tfadvmeta import train
 from tfadvmeta.errors import UserError
@@ -19,19 +20,9 @@ from tfadvmeta.training.step import Stepper
 
 
 @pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    return write_colour_classes(tmp_path_factory.mktemp("colours"))
-
-
-def flags(data, run, **changes):
-    settings = SMALL | {"dataset": data, "run_dir": run, "steps": 4, "attack_steps": 2, "validate_every": 2} | changes
-    return [f"--{name}={value}" for name, value in settings.items()]
-
-
-@pytest.fixture(scope="module")
 def finished(data, tmp_path_factory):
     run = tmp_path_factory.mktemp("runs") / "finished"
-    assert train.main(flags(data, run)) == 0
+    assert train.main(flags(data, run, profile=True)) == 0
     return run
 
 
@@ -45,7 +36,7 @@ def contents(folder):
 
 
 def progress(run):
-    return json.loads(str(np.load(run / "latest.npz")["record"]))["progress"]
+    return record(run / "latest.npz")["progress"]
 
 
 def before_each_step(monkeypatch, action):
@@ -54,14 +45,15 @@ def before_each_step(monkeypatch, action):
 
 
 def test_the_run_folder_records_everything(finished):
-    record = json.loads((finished / "run.json").read_text())
-    assert record["format_version"] == 1
-    assert (record["config"]["learner"], record["config"]["attack"]) == ("dn4", "pgd")
-    assert {"tfadvmeta", "tensorflow", "keras", "python"} <= set(record["versions"])
+    kept = json.loads((finished / "run.json").read_text())
+    assert kept["format_version"] == 1
+    assert (kept["config"]["learner"], kept["config"]["attack"]) == ("dn4", "pgd")
+    assert {"tfadvmeta", "tensorflow", "keras", "python"} <= set(kept["versions"])
     validations = progress(finished)["validations"]
     assert [entry["step"] for entry in validations] == [2, 4]
     _, info = load_run(finished)
     assert info.step == max(validations, key=lambda entry: (entry["clean"] + entry["robust"], entry["step"]))["step"]
+    assert info.calibration["temperature"] > 0
     assert info.train_classes == tuple(f"train hue {index}" for index in range(5))
 
 
@@ -74,6 +66,18 @@ def test_tensorboard_gets_terms_accuracies_and_pictures(finished):
     }
 
 
+def test_a_profile_holds_three_steps_and_their_kernels(finished):
+    (path,) = finished.glob("profile/plugins/profile/*/*.xplane.pb")
+    space = xplane_pb2.XSpace.FromString(path.read_bytes())
+    events = [
+        plane.event_metadata[event.metadata_id].name
+        for plane in space.planes
+        for line in plane.lines
+        for event in line.events
+    ]
+    assert events.count("train") == 3 and any("Conv2D" in name for name in events)
+
+
 def test_an_interrupted_run_resumes_exactly_in_a_new_process(data, finished, tmp_path, monkeypatch):
     before_each_step(monkeypatch, lambda step, batches: (step == 2 and signal.raise_signal(signal.SIGINT)) or batches)
     assert train.main(flags(data, tmp_path)) == 130
@@ -83,10 +87,8 @@ def test_an_interrupted_run_resumes_exactly_in_a_new_process(data, finished, tmp
     assert "Resuming at step 2" in resumed.stdout
     noise = [line for line in resumed.stderr.splitlines() if line.strip() and "step" not in line]
     assert noise == []
-    ours, theirs = np.load(tmp_path / "latest.npz"), np.load(finished / "latest.npz")
-    assert sum(name.startswith("optimizer") for name in ours) > 12
-    for name in set(theirs) - {"record"}:
-        np.testing.assert_allclose(ours[name], theirs[name], atol=1e-6, rtol=1e-5, err_msg=name)
+    assert sum(name.startswith("optimizer") for name in np.load(tmp_path / "latest.npz")) > 12
+    assert_same_run(tmp_path, finished)
 
 
 def test_a_finished_run_is_left_alone_even_if_the_data_has_moved(data, run, tmp_path, capsys):

@@ -12,16 +12,26 @@ from tfadvmeta.backbones import winograd
 from tfadvmeta.runtime import under_xla
 
 _MEASURING = contextvars.ContextVar("measuring", default=False)
+_HALF_DTYPE = contextvars.ContextVar[str | None]("half_dtype", default=None)
+
+
+def measuring(on: bool) -> contextlib.AbstractContextManager[None]:
+    """Within this, batch norm uses the batch's moments. Keras's `training` cannot say so: it also starts dropout."""
+    return _setting(_MEASURING, on)
+
+
+def convolving_in(half_dtype: str | None) -> contextlib.AbstractContextManager[None]:
+    """Within this, convolutions and their gradients use that type. Weights, moments and all else keep their own."""
+    return _setting(_HALF_DTYPE, half_dtype)
 
 
 @contextlib.contextmanager
-def measuring(on: bool) -> Iterator[None]:
-    """Within this, batch norm uses the batch's moments. Keras's `training` cannot say so: it also starts dropout."""
-    token = _MEASURING.set(on)
+def _setting(variable: contextvars.ContextVar[Any], value: Any) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _MEASURING.reset(token)
+        variable.reset(token)
 
 
 def max_pool(features: tf.Tensor) -> tf.Tensor:
@@ -123,6 +133,9 @@ class ConvBlock(BatchNorm):
         return features if self.slope is None else tf.nn.leaky_relu(features, self.slope)
 
     def _convolve(self, features: tf.Tensor, kernel: tf.Tensor, training: bool) -> tf.Tensor:
+        if half := _HALF_DTYPE.get():
+            output = tf.nn.conv2d(tf.cast(features, half), tf.cast(kernel, half), self.stride, "SAME")
+            return tf.cast(output, kernel.dtype)
         if training and self.stride == 1 and not under_xla() and winograd.pays_off(features, kernel):
             return winograd.convolve(features, kernel)
         return tf.nn.conv2d(features, kernel, self.stride, "SAME")

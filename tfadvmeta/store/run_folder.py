@@ -13,11 +13,17 @@ import tensorflow as tf
 
 import tfadvmeta
 from tfadvmeta.errors import UserError
-from tfadvmeta.files import read_json, write_text
+from tfadvmeta.files import read_json, remove_scratch_files, write_text
 
 FORMAT_VERSION = 1
 # Places may move, since the data is compared by content. The rest do not change what is learned.
 _FREE_SETTINGS = {"run_dir", "dataset", "data_dir", "steps", "xla", "quiet"}
+_FREE_SETTINGS |= {"tasks_at_once", "precision", "checkpoint_seconds", "profile"}
+
+
+def binding_settings(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that stay the same for as long as a run lasts, as JSON gives them back."""
+    return {name: value for name, value in json.loads(json.dumps(config)).items() if name not in _FREE_SETTINGS}
 
 
 class RunFolder:
@@ -25,9 +31,12 @@ class RunFolder:
         self.path = Path(path).expanduser()
         self.record_file = self.path / "run.json"
         self.latest = self.path / "latest.npz"
+        self.previous = self.path / "previous.npz"
         self.best = self.path / "best.npz"
         self.backbone = self.path / "backbone.keras"
         self.summaries = self.path / "tensorboard"
+        self.profile = self.path / "profile"
+        self._lock = self.path / ".lock"
 
     def read(self) -> dict[str, Any]:
         record = read_json(self.record_file, FORMAT_VERSION)
@@ -48,16 +57,20 @@ class RunFolder:
     def earlier_record(self, config: Mapping[str, Any]) -> dict[str, Any] | None:
         """The record of the run that `config` continues, or None where the folder is new."""
         if not self.record_file.exists():
-            if self.path.exists() and any(not entry.name.startswith(".") for entry in self.path.iterdir()):
+            others = {entry for entry in self.path.iterdir() if entry.name[0] != "."} if self.path.exists() else set()
+            # A run that was killed as it began may have written its backbone and no record.
+            if others - ({self.backbone} if self._lock.exists() else set()):
                 raise UserError(f"--run_dir={self.path}: it holds other files and no run; choose a new folder")
             return None
         record = self.read()
-        earlier, now = record["config"], json.loads(json.dumps(config))
-        changed = [name for name in now if name not in _FREE_SETTINGS and earlier.get(name, now[name]) != now[name]]
-        if now["steps"] < earlier["steps"]:
-            changed.append("steps")
+        earlier, now = record["config"], binding_settings(config)
+        changed = {name: value for name, value in now.items() if earlier.get(name, value) != value}
+        if config["steps"] < earlier["steps"]:
+            changed["steps"] = config["steps"]
         if changed:
-            raise self.conflict(", ".join(f"--{name} is {earlier[name]} there, {now[name]} here" for name in changed))
+            raise self.conflict(
+                ", ".join(f"--{name} is {earlier[name]} there, {changed[name]} here" for name in changed)
+            )
         return record
 
     def conflict(self, difference: str) -> UserError:
@@ -65,10 +78,13 @@ class RunFolder:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        self.path.mkdir(parents=True, exist_ok=True)
         try:
-            lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = filelock.FileLock(self._lock).acquire(blocking=False)
         except filelock.Timeout:
             raise UserError(f"--run_dir={self.path}: another process is training there") from None
+        except OSError as error:
+            raise UserError(f"--run_dir={self.path}: cannot be written ({error.strerror})") from None
         with lock:
+            remove_scratch_files(self.path)
             yield

@@ -6,6 +6,8 @@ from tfadvmeta.objectives.config import ObjectiveConfig
 from tfadvmeta.settings import setting
 from tfadvmeta.training.schedule import rate_factor
 
+_HALF_DTYPES = {"float32": None, "mixed_float16": "float16", "mixed_bfloat16": "bfloat16"}
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainConfig(ObjectiveConfig):
@@ -13,7 +15,7 @@ class TrainConfig(ObjectiveConfig):
     dataset: str | None = setting(None, "A benchmark's name, a folder of images or a CSV manifest.", main=True)
     data_dir: str | None = setting(None, "The folder that holds benchmarks by name.", main=True)
     steps: int = setting(3000, "Optimizer updates. A larger number extends a run.", low=1, main=True)
-    tasks_per_step: int = setting(1, "Tasks averaged in an update, computed one at a time.", low=1, main=True)
+    tasks_per_step: int = setting(1, "Tasks averaged in an update; devices and workers share them.", low=1, main=True)
     init_from: str | None = setting(None, "Start from this run's weights, with its backbone.", main=True)
     optimizer: str = setting(
         "adam", "nesterov is SGD with Nesterov momentum.", choices=("adam", "sgd", "nesterov", "lars")
@@ -34,11 +36,23 @@ class TrainConfig(ObjectiveConfig):
         main=True,
     )
     xla: bool | None = setting(None, "Compile the whole task with XLA (true or false). Default: on a GPU only.")
+    tasks_at_once: int | None = setting(
+        None, "Tasks that a device computes in one program. Default: 4 on a GPU, and otherwise 1.", low=1, high=64
+    )
+    precision: str = setting(
+        "float32", "The mixed ones convolve in 16 bits, in training alone.", choices=tuple(_HALF_DTYPES)
+    )
+    checkpoint_seconds: float = setting(300.0, "Time between checkpoints, beside those of validations.", low=0)
+    profile: bool = setting(False, "Write a TensorBoard trace of three steps into the run folder.")
     quiet: bool = setting(False, "Print only warnings.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         rate_factor(self.schedule, 0.0)
+
+    @property
+    def half_dtype(self) -> str | None:
+        return _HALF_DTYPES[self.precision]
 
     @property
     def validation_interval(self) -> int:

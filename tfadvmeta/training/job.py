@@ -1,50 +1,117 @@
 """Runs a training job, checking everything before the run folder is touched."""
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import keras
 from tqdm import tqdm
 
 from tfadvmeta.backbones.custom import save_network
-from tfadvmeta.evaluation.validation import Validator
-from tfadvmeta.store.run_folder import RunFolder
-from tfadvmeta.training.assembly import assemble, resolve
+from tfadvmeta.cluster import Cluster, join
+from tfadvmeta.errors import UserError
+from tfadvmeta.evaluation.calibration import Calibrator
+from tfadvmeta.evaluation.validation import Validator, validate_together
+from tfadvmeta.store.run_folder import RunFolder, binding_settings
+from tfadvmeta.training.assembly import Assembly, assemble, resolve
 from tfadvmeta.training.config import TrainConfig
-from tfadvmeta.training.loop import Loop, Progress
-from tfadvmeta.training.step import Stepper
+from tfadvmeta.training.keeper import Keeper
+from tfadvmeta.training.loop import Loop, Progress, Selection
+from tfadvmeta.training.sharing import Deal, copier, require_alike
+from tfadvmeta.training.step import Replica, Stepper
 
 
 def run_training(config: TrainConfig, network: keras.Model | None = None) -> Progress:
     """`network`, where given, is the backbone, and is copied into the run folder."""
-    config, network = resolve(config, network)
-    say: Callable[[str], None] = (lambda _: None) if config.quiet else tqdm.write
-    run, settings = RunFolder(str(config.run_dir)), dataclasses.asdict(config)
-    earlier = run.earlier_record(settings)
-    parts = assemble(config, network, earlier)
+    with join() as cluster:
+        return _run(*resolve(config, network), cluster)
 
-    validate, ways = None, config.ways
-    if parts.validation is not None:
-        validator = Validator(parts.model, parts.validation, config.epsilon)
-        validate, ways = functools.partial(validator.run, **parts.validation_size), parts.validation.shape.ways
-    stepper = Stepper(parts.objective, parts.trainable, config)
-    loop = Loop(config, run, parts.model.variables, stepper, parts.task, validate, parts.robust_weight, ways, say)
-    with run.locked():
+
+def _run(config: TrainConfig, network: keras.Model | None, cluster: Cluster) -> Progress:
+    if network is not None and config.half_dtype:
+        raise UserError(f"--precision={config.precision} is for the built-in backbones, not for a .keras model")
+    say: Callable[[str], None] = tqdm.write if cluster.is_chief and not config.quiet else lambda _: None
+    run, settings = RunFolder(str(config.run_dir)), dataclasses.asdict(config)
+    shared = binding_settings(settings) | {"steps": config.steps, "precision": config.precision}
+    require_alike(cluster, {f"--{name}": value for name, value in shared.items()})
+    earlier = cluster.on_chief(lambda: run.earlier_record(settings))
+    deal = Deal(config.tasks_per_step, cluster.gather(len(cluster.devices)))
+    share = deal.share(cluster.index)
+    copies = cluster.on_each_device(lambda: assemble(config, network, earlier), most=len(share) or 1)
+    parts = copies[0]
+    require_alike(cluster, {f"the {split} images": parts.data[split] for split in ("train", "val")})
+    loop = _build_loop(config, run, copies, share, cluster, say)
+
+    with _writing_to(run) if cluster.is_chief else contextlib.nullcontext():
+        if cluster.is_chief and run.earlier_record(settings) != earlier:
+            raise UserError(f"--run_dir={run.path}: another process trained there while this one was starting")
         loop.restore()
-        if loop.progress.step == config.steps:
+        if loop.finished:
             say(f"{run.path} has finished its {config.steps} steps. A larger --steps extends it.")
             return loop.progress
-        if network is not None:
-            save_network(network, run.backbone)
-        run.write({"config": settings, "data": parts.data, "validation": parts.validation_size})
-        for line in parts.introduction:
+        if cluster.is_chief:
+            if network is not None:
+                save_network(network, run.backbone)
+            run.write({"config": settings, "data": parts.data, "validation": parts.validation_size})
+        for line in [*parts.introduction, *_plans(loop, deal, earlier)]:
             say(line)
-        if earlier and config.steps > earlier["config"]["steps"]:
-            say(f"Extending from {earlier['config']['steps']} to {config.steps} steps, on the stretched schedule.")
-        if loop.progress.step:
-            say(f"Resuming at step {loop.progress.step}.")
         loop.finish()
-    kept = f"the best is from step {loop.progress.best_step}" if validate else "it was not validated"
+    kept = f"the best is from step {loop.progress.best_step}" if loop.selection else "it was not validated"
     say(f"Trained {config.steps} steps; {kept}. Next: python -m tfadvmeta.evaluate --model={run.path}")
     return loop.progress
+
+
+def _build_loop(
+    config: TrainConfig,
+    run: RunFolder,
+    copies: Sequence[Assembly],
+    share: Sequence[int],
+    cluster: Cluster,
+    say: Callable[[str], None],
+) -> Loop:
+    """`copies` has an assembly on each device in use."""
+    parts, selection = copies[0], None
+    if (tasks := parts.validation) is not None:
+        validators = [Validator(copy.model, tasks, config.epsilon) for copy in copies]
+        validate = functools.partial(validate_together, cluster, validators, **parts.validation_size)
+        selection = Selection(validate, Calibrator(parts.model, tasks).fit, parts.robust_weight, tasks.shape.ways)
+    others = [Replica(copy.objective, copy.trainable, config) for copy in copies[1:]]
+    stepper = Stepper(parts.objective, parts.trainable, config, cluster, others)
+    return Loop(
+        config=config,
+        cluster=cluster,
+        keeper=Keeper(run, parts.model.variables, stepper.variables),
+        stepper=stepper,
+        batch=parts.task,
+        share=share,
+        copy_to_devices=copier(*(copy.model.variables | copy.objective.variables for copy in copies)),
+        selection=selection,
+        say=say,
+    )
+
+
+def _plans(loop: Loop, deal: Deal, earlier: dict[str, Any] | None) -> list[str]:
+    config, lines = loop.config, [deal.describe()]
+    if loop.cluster.count > 1:
+        lines.append(f"The workers sum {loop.stepper.exchanged_bytes / 1e6:.3g} MB a step.")
+    if earlier and config.steps > earlier["config"]["steps"]:
+        lines.append(f"Extending from {earlier['config']['steps']} to {config.steps} steps, on the stretched schedule.")
+    if loop.progress.step:
+        lines.append(f"Resuming at step {loop.progress.step}.")
+    if config.profile:
+        lines.append(f"Tracing a few steps into {loop.keeper.run.profile}.")
+    return [line for line in lines if line]
+
+
+@contextlib.contextmanager
+def _writing_to(run: RunFolder) -> Iterator[None]:
+    with run.locked():
+        try:
+            yield
+        except OSError as error:
+            if not error.filename:
+                raise
+            kept = "The checkpoints so far are intact, and the same command resumes"
+            raise UserError(f"{error.filename}: {error.strerror}" + f". {kept}" * run.latest.exists()) from None

@@ -1,28 +1,30 @@
-"""The training loop: steps, progress, validation and checkpoints. It knows no method."""
+"""The training loop: steps, progress, validation and checkpoints. It knows no method.
+
+Every worker runs it, and only the chief writes.
+"""
 
 import contextlib
 import dataclasses
-import signal
 import sys
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from tqdm import tqdm
 
+from tfadvmeta.cluster import Cluster, Stopped, WorkerLost
 from tfadvmeta.errors import UserError
 from tfadvmeta.evaluation.validation import Validation
-from tfadvmeta.store.checkpoints import load_checkpoint, save_checkpoint
-from tfadvmeta.store.run_folder import RunFolder
 from tfadvmeta.training.config import TrainConfig
+from tfadvmeta.training.keeper import Keeper
 from tfadvmeta.training.schedule import rate_factor
+from tfadvmeta.training.sharing import broadcast
 from tfadvmeta.training.step import Stepper
 from tfadvmeta.training.summaries import Summaries
 
-CHECKPOINT_SECONDS = 300
+PROFILE_AFTER, PROFILED_STEPS = 2, 3
 
 
 @dataclasses.dataclass
@@ -34,127 +36,160 @@ class Progress:
     validation_seconds: float = 0.0
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(frozen=True)
+class Selection:
+    """How the best checkpoint is chosen."""
+
+    validate: Callable[[], Validation]
+    calibrate: Callable[[Sequence[np.ndarray]], Any]  # from validation's clean logits
+    robust_weight: float  # of robust accuracy against clean
+    ways: int  # of a validation task
+
+
+@dataclasses.dataclass(kw_only=True)
 class Loop:
     config: TrainConfig
-    run: RunFolder
-    model_variables: dict[str, tf.Variable]
+    cluster: Cluster
+    keeper: Keeper
     stepper: Stepper
     batch: Callable[[int], Any]  # a pure function of the batch's number
-    validate: Callable[[], Validation] | None
-    robust_weight: float  # of robust accuracy against clean, in choosing the best checkpoint
-    ways: int  # of a validation episode
+    share: Sequence[int]  # this worker's positions among a step's batches
+    copy_to_devices: Callable[[], None]
+    selection: Selection | None
     say: Callable[[str], None]
     progress: Progress = dataclasses.field(default_factory=Progress)
+    _record: dict[str, Any] = dataclasses.field(default_factory=dict)  # of the checkpoint that was resumed
+    _summaries: Summaries | None = None  # on the chief
 
     def restore(self) -> None:
-        if self.run.latest.exists():
-            record = load_checkpoint(self.run.latest, self.model_variables | self.stepper.variables)
-            self.progress = Progress(**record["progress"])
+        self._record = self.cluster.on_chief(self.keeper.restore) or {}
+        self.progress = Progress(**self._record.get("progress", {}))
+        self.stepper.loss_scale = self._record.get("loss_scale", self.stepper.loss_scale)
+        broadcast(self.cluster, list(self.keeper.variables.values()))
+        self.copy_to_devices()
+
+    @property
+    def finished(self) -> bool:
+        return self.progress.step == self.config.steps and not self._validation_due()
 
     def finish(self) -> None:
         """Trains to the last step."""
-        config, progress = self.config, self.progress
-        summaries = Summaries(self.run.summaries, dataclasses.asdict(config), progress.step)
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(self.cluster.deferring_signals())
+            if self.cluster.is_chief:
+                settings, state = dataclasses.asdict(self.config), self._record.get("summaries", {})
+                self._summaries = Summaries(self.keeper.run.summaries, settings, self.progress.step, state)
+                stack.callback(self._summaries.close)
+            try:
+                self._train()
+            except WorkerLost:
+                self._save()  # exchanges come before any change, so this is the state after a whole step
+                raise
+            except Stopped:
+                self.cluster.on_chief(self._save)
+                self.say(f"Stopped at step {self.progress.step}. The same command resumes.")
+                raise
+            self.cluster.gather(None)  # no worker reports success before the chief has saved
+
+    def _train(self) -> None:
+        config, progress, saved_at = self.config, self.progress, time.monotonic()
         bar = tqdm(
             total=config.steps,
             initial=progress.step,
             unit="step",
-            disable=config.quiet,
+            disable=config.quiet or not self.cluster.is_chief,
             smoothing=0.05,
             mininterval=0.5 if sys.stderr.isatty() else 30,
             dynamic_ncols=True,
         )
-        log_every, window, saved_at = min(max(config.steps // 200, 1), 200), [], time.monotonic()
-        with contextlib.closing(summaries), bar, _stop_requests() as stop:
-            while progress.step < config.steps:
-                window.append(self._step())
-                last = progress.step == config.steps
-                if last or progress.step % log_every == 0:
-                    means = {name: float(np.mean([scalars[name] for scalars in window])) for name in window[0]}
-                    summaries.scalars(progress.step, means)
-                    bar.set_postfix_str(f"loss {means['loss/total']:.3f}", refresh=False)
-                    window = []
-                bar.update()
-                validating = self.validate and (last or progress.step % config.validation_interval == 0)
-                if validating:
-                    self._validate(summaries)
-                stopping = stop.is_set() and not last
-                if last or validating or stopping or time.monotonic() - saved_at > CHECKPOINT_SECONDS:
-                    self._save_latest()
+        first_profiled = max(progress.step, min(progress.step + PROFILE_AFTER, config.steps - PROFILED_STEPS))
+        profiled = range(first_profiled, first_profiled + PROFILED_STEPS if config.profile and self._summaries else 0)
+        with bar, contextlib.ExitStack() as profiler:
+            while not self.finished:
+                if self.cluster.stopping:
+                    raise Stopped
+                if validating := self._validation_due():
+                    self._validate()
+                else:
+                    if progress.step in profiled[:1]:
+                        profiler.enter_context(tf.profiler.experimental.Profile(str(self.keeper.run.profile)))
+                    self._log(self._step(), bar)
+                    if progress.step not in profiled:
+                        profiler.close()
+                if validating or self.finished or time.monotonic() - saved_at > config.checkpoint_seconds:
+                    self._save()
                     saved_at = time.monotonic()
-                if stopping:
-                    self.say(f"Stopped at step {progress.step}. The same command resumes.")
-                    raise KeyboardInterrupt
 
     def _step(self) -> dict[str, float]:
         config, progress, started = self.config, self.progress, time.perf_counter()
-        numbers = range(progress.step * config.tasks_per_step, (progress.step + 1) * config.tasks_per_step)
+        numbers = (progress.step * config.tasks_per_step + position for position in self.share)
         batches = ((self.batch(number), np.array([config.seed, number], np.int64)) for number in numbers)
         rate = config.learning_rate * rate_factor(config.schedule, progress.step / config.steps)
         try:
-            scalars = self.stepper(batches, rate)
+            with tf.profiler.experimental.Trace("train", step_num=progress.step + 1, _r=1):
+                scalars = self.stepper(batches, rate)
         except FloatingPointError:
             raise self._diverged(progress.step + 1) from None
+        self.copy_to_devices()
         seconds = time.perf_counter() - started
         progress.step += 1
         progress.training_seconds += seconds
-        return scalars | {"train/learning_rate": rate, "speed/tasks_per_second": len(numbers) / seconds}
+        return scalars | {"train/learning_rate": rate, "speed/tasks_per_second": config.tasks_per_step / seconds}
+
+    def _log(self, scalars: dict[str, float], bar: tqdm) -> None:
+        step, steps = self.progress.step, self.config.steps
+        if self._summaries:
+            self._summaries.note(scalars)
+            if step == steps or step % min(max(steps // 200, 1), 200) == 0:
+                bar.set_postfix_str(f"loss {self._summaries.write_means(step)['loss/total']:.3f}", refresh=False)
+        bar.update()
 
     def _diverged(self, step: int) -> UserError:
-        kept = f"{self.run.latest} is intact" if self.run.latest.exists() else "no checkpoint had been written"
+        latest = self.keeper.run.latest
+        kept = f"{latest} is intact" if latest.exists() else "no checkpoint had been written"
         return UserError(
             f"the loss or its gradient is not finite at step {step}; {kept}. "
             "Try a lower --learning_rate, or --clip_norm, in a new --run_dir"
         )
 
-    def _validate(self, summaries: Summaries) -> None:
-        assert self.validate is not None
-        progress, started = self.progress, time.perf_counter()
-        result = self.validate()
-        score = (1 - self.robust_weight) * result.clean + self.robust_weight * result.robust
+    def _validation_due(self) -> bool:
+        """A stop does not wait for a validation, so one may be due when a run resumes."""
+        step, done = self.progress.step, self.progress.validations
+        if not self.selection or step == (done[-1]["step"] if done else 0):
+            return False
+        return step == self.config.steps or step % self.config.validation_interval == 0
+
+    def _validate(self) -> None:
+        assert self.selection is not None
+        progress, weight, started = self.progress, self.selection.robust_weight, time.perf_counter()
+        result = self.selection.validate()
+        score = (1 - weight) * result.clean + weight * result.robust
         best = score >= max((earlier["score"] for earlier in progress.validations), default=0.0)
         progress.validations.append(
             {"step": progress.step, "clean": result.clean, "robust": result.robust, "score": score}
         )
         if best:
             progress.best_step = progress.step
-            save_checkpoint(self.run.best, self.model_variables, {"step": progress.step})
-        accuracies = {"validation/clean_accuracy": result.clean, "validation/robust_accuracy": result.robust}
-        summaries.scalars(progress.step, accuracies)
-        summaries.attacked_queries(progress.step, *result.examples, self.config.epsilon)
-        self.say(
-            f"step {progress.step}: validation clean {result.clean:.1%}, robust {result.robust:.1%}"
-            + (" (best)" if best else "")
-        )
-        if result.clean - max(result.clean_ci95 or 0.0, 0.02) <= 1 / self.ways:
+        if self._summaries:
+            if best:
+                self.keeper.choose({"step": progress.step, "calibration": self.selection.calibrate(result.logits)})
+            accuracies = {"validation/clean_accuracy": result.clean, "validation/robust_accuracy": result.robust}
+            self._summaries.scalars(progress.step, accuracies)
+            self._summaries.attacked_queries(progress.step, *result.examples, self.config.epsilon)
+            self._report(result, best, self.selection.ways)
+        progress.validation_seconds += time.perf_counter() - started
+
+    def _report(self, result: Validation, best: bool, ways: int) -> None:
+        step = self.progress.step
+        self.say(f"step {step}: validation clean {result.clean:.1%}, robust {result.robust:.1%}" + " (best)" * best)
+        if result.clean - max(result.clean_ci95 or 0.0, 0.02) <= 1 / ways:
             tqdm.write(
-                f"warning: at step {progress.step}, clean accuracy {result.clean:.1%} is at chance, so the robust "
+                f"warning: at step {step}, clean accuracy {result.clean:.1%} is at chance, so the robust "
                 "figure means nothing. If train/embedding_spread is near 0, the embeddings have collapsed.",
                 sys.stderr,
             )
-        progress.validation_seconds += time.perf_counter() - started
 
-    def _save_latest(self) -> None:
-        record = {"step": self.progress.step, "progress": dataclasses.asdict(self.progress)}
-        save_checkpoint(self.run.latest, self.model_variables | self.stepper.variables, record)
-
-
-@contextlib.contextmanager
-def _stop_requests() -> Iterator[threading.Event]:
-    """The first Ctrl-C or SIGTERM only sets the event, so that the step ends and is saved. A second acts at once."""
-    stop = threading.Event()
-    handled = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    earlier = {number: signal.getsignal(number) for number in handled}
-
-    def request(number: int, _: object) -> None:
-        stop.set()
-        signal.signal(number, earlier[signal.Signals(number)])
-
-    for number in handled:
-        signal.signal(number, request)
-    try:
-        yield stop
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
+    def _save(self) -> None:
+        if self._summaries and self.progress.step:
+            record = {"step": self.progress.step, "progress": dataclasses.asdict(self.progress)}
+            self.keeper.save(record | {"loss_scale": self.stepper.loss_scale, "summaries": self._summaries.commit()})

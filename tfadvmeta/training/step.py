@@ -1,14 +1,25 @@
-"""One optimizer update: sum an objective's terms, average over batches, apply once."""
+"""One optimizer update: sum an objective's terms, average over the tasks of every replica, apply once."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+import functools
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
+from tfadvmeta.backbones.layers import convolving_in
+from tfadvmeta.cluster import Cluster
+from tfadvmeta.errors import UserError
 from tfadvmeta.objectives.base import Objective
 from tfadvmeta.training.config import TrainConfig
 from tfadvmeta.training.optimizers import build_optimizer
+
+Batches = Iterable[tuple[Any, Any]]  # (batch, seed)
+
+TASKS_AT_ONCE_ON_A_GPU = 4
+FIRST_LOSS_SCALE, LARGEST_LOSS_SCALE, LOSS_SCALE_DOUBLES_EVERY = 2.0**15, 2.0**24, 500
 
 
 @contextlib.contextmanager
@@ -22,17 +33,64 @@ def _without_remapper() -> Iterator[None]:
         tf.config.optimizer.set_experimental_options({"remapping": before})
 
 
-class Stepper:
-    """Batches are computed one after another, so memory does not grow with their number."""
+class Replica:
+    """One device's part of a step. A task gives one vector: its gradients, its updates, its scalars and a 1."""
 
     def __init__(self, objective: Objective, trainable: list[tf.Variable], config: TrainConfig) -> None:
         self._objective, self._trainable, self._config = objective, trainable, config
+        self.scalar_names: list[str] = []  # known once a task has been traced
+        # In float64 a sum of float32 values is all but always exact, so it does not matter who adds which.
+        self.dtype = tf.float64 if config.tasks_per_step > 1 else trainable[0].dtype
+        gpu = bool(tf.config.list_logical_devices("GPU"))
+        self._at_once = config.tasks_at_once or (TASKS_AT_ONCE_ON_A_GPU if gpu else 1)
+        compiled = functools.partial(
+            tf.function, jit_compile=gpu if config.xla is None else config.xla, autograph=False
+        )
+        self.differentiate = compiled(self._differentiate)
+        self._several = compiled(lambda group, scale: tf.add_n([self.differentiate(*task, scale) for task in group]))
+
+    def total(self, batches: Batches, loss_scale: float) -> tf.Tensor | None:
+        """Groups are computed one after another, so memory does not grow with their number."""
+        total, batches, scale = None, iter(batches), np.float32(loss_scale)
+        while group := list(itertools.islice(batches, self._at_once)):
+            result = self.differentiate(*group[0], scale) if len(group) == 1 else self._several(group, scale)
+            total = result if total is None else total + result
+            del result  # a copy of every gradient, which would otherwise live through the next group
+        return total
+
+    def _differentiate(self, batch: Any, seed: tf.Tensor, loss_scale: tf.Tensor) -> tf.Tensor:
+        with convolving_in(self._config.half_dtype):
+            with tf.GradientTape() as tape:
+                terms, updates, metrics = self._objective(batch, seed)
+                total = tf.add_n(list(terms.values()))
+            scale = tf.cast(loss_scale, total.dtype)
+            slopes = tape.gradient(total, self._trainable, scale, tf.UnconnectedGradients.ZERO)
+        scalars = {f"loss/{name}": value for name, value in (terms | {"total": total}).items()}
+        scalars |= {f"train/{name}": value for name, value in metrics.items()}
+        self.scalar_names = list(scalars)
+        parts = [*map(tf.convert_to_tensor, slopes), *updates, *scalars.values(), tf.ones([])]
+        return tf.concat([tf.cast(tf.reshape(part, [-1]), self.dtype) for part in parts], 0)
+
+
+class Stepper:
+    """`others` are on this worker's further devices. They only compute; the caller gives them the new weights."""
+
+    def __init__(
+        self,
+        objective: Objective,
+        trainable: list[tf.Variable],
+        config: TrainConfig,
+        cluster: Cluster | None = None,
+        others: Sequence[Replica] = (),
+    ) -> None:
+        self._objective, self._trainable, self._config = objective, trainable, config
+        self._cluster, self._replicas = cluster or Cluster(), [Replica(objective, trainable, config), *others]
+        self._targets = [*self._trainable, *self._objective.updated_variables]
+        self._sizes = [target.shape.num_elements() for target in self._targets]
         self._optimizer = build_optimizer(config.optimizer, config.momentum)
-        self._optimizer.build(trainable)
-        xla = bool(tf.config.list_logical_devices("GPU")) if config.xla is None else config.xla
-        self.differentiate = tf.function(self._differentiate, jit_compile=xla, autograph=False)
-        self._add = tf.function(lambda *totals: tf.nest.map_structure(tf.add, *totals), autograph=False)
+        self._optimizer.build(self._trainable)
         self._apply = tf.function(self._apply_if_finite, autograph=False)
+        self.loss_scale = FIRST_LOSS_SCALE  # for float16 alone
 
     @property
     def variables(self) -> dict[str, tf.Variable]:
@@ -40,32 +98,70 @@ class Stepper:
         slots = {f"optimizer{index}": variable.value for index, variable in enumerate(self._optimizer.variables)}
         return slots | self._objective.variables
 
-    def __call__(self, batches: Iterable[tuple[Any, Any]], rate: float) -> dict[str, float]:
-        """Takes (batch, seed) pairs and returns the mean scalars. Changes nothing where any value is not finite."""
-        totals, count = None, 0
-        for batch, seed in batches:
-            with _without_remapper():
-                result = self.differentiate(batch, seed)
-            totals, count = result if totals is None else self._add(totals, result), count + 1
-            del result  # a copy of every gradient, which would otherwise live through the next batch
-        finite, scalars = self._apply(totals, tf.constant(count), tf.constant(rate, tf.float32))
+    @property
+    def exchanged_bytes(self) -> int:
+        """The size of the vector that the workers sum in each step, less its few scalars."""
+        return sum(self._sizes) * self._replicas[0].dtype.size
+
+    def __call__(self, batches: Batches, rate: float) -> dict[str, float]:
+        """Takes this worker's share, and returns the step's mean scalars. Changes nothing where any is not finite."""
+        if self._config.half_dtype != "float16":
+            return self._attempt(batches, rate, 1.0)
+        # Tasks are pure functions, so a step that overflows is tried again, where other trainers would skip it.
+        batches = list(batches)
+        while True:
+            try:
+                scalars = self._attempt(batches, rate, self.loss_scale) | {"train/loss_scale": self.loss_scale}
+                break
+            except FloatingPointError:
+                if self.loss_scale <= 1:
+                    raise
+                self.loss_scale /= 2
+        if int(self._optimizer.iterations) % LOSS_SCALE_DOUBLES_EVERY == 0:
+            self.loss_scale = min(2 * self.loss_scale, LARGEST_LOSS_SCALE)
+        return scalars
+
+    def _attempt(self, batches: Batches, rate: float, loss_scale: float) -> dict[str, float]:
+        total, names = self._own_total(batches, loss_scale), self._scalar_names
+        if total is None:
+            total = tf.zeros([sum(self._sizes) + len(names) + 1], self._replicas[0].dtype)
+        finite, scalars = self._apply(self._cluster.sum(total), np.float32(rate), np.float32(loss_scale))
         if not finite:
             raise FloatingPointError
-        return {name: float(value) for name, value in scalars.items()}
+        return dict(zip([*names, "train/gradient_norm"], scalars.numpy().tolist(), strict=True))
 
-    def _differentiate(self, batch: Any, seed: tf.Tensor) -> tuple[Any, ...]:
-        with tf.GradientTape() as tape:
-            terms, updates, metrics = self._objective(batch, seed)
-            total = tf.add_n(list(terms.values()))
-        slopes = tape.gradient(total, self._trainable, unconnected_gradients=tf.UnconnectedGradients.ZERO)
-        scalars = {f"loss/{name}": value for name, value in (terms | {"total": total}).items()}
-        scalars |= {f"train/{name}": value for name, value in metrics.items()}
-        return [tf.convert_to_tensor(slope) for slope in slopes], updates, scalars
+    def _own_total(self, batches: Batches, loss_scale: float) -> tf.Tensor | None:
+        shares, count = [batches], len(self._replicas)
+        if count > 1:
+            batches = list(batches)
+            shares = [batches[start::count] for start in range(count)]
+        pairs = zip(self._replicas, shares, strict=True)
+        try:
+            with _without_remapper():
+                totals = self._cluster.in_parallel(
+                    [functools.partial(r.total, share, loss_scale) for r, share in pairs]
+                )
+        except tf.errors.ResourceExhaustedError:
+            raise UserError("a step does not fit in memory; try --tasks_at_once=1, or smaller tasks") from None
+        totals = [total for total in totals if total is not None]
+        return functools.reduce(tf.add, totals) if totals else None
 
-    def _apply_if_finite(self, totals: Any, count: tf.Tensor, rate: tf.Tensor) -> tuple[tf.Tensor, Any]:
-        slopes, updates, scalars = tf.nest.map_structure(lambda total: total / tf.cast(count, total.dtype), totals)
-        norm = scalars["train/gradient_norm"] = tf.linalg.global_norm(slopes)
-        finite = tf.math.is_finite(tf.linalg.global_norm([norm, scalars["loss/total"], *updates]))
+    @functools.cached_property
+    def _scalar_names(self) -> list[str]:
+        """A worker that has no task must ask the chief, which always has."""
+        return self._cluster.on_chief(lambda: self._replicas[0].scalar_names)
+
+    def _apply_if_finite(self, total: tf.Tensor, rate: tf.Tensor, loss_scale: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        *parts, scalars, count = tf.split(total, [*self._sizes, len(self._scalar_names), 1])
+        means = [
+            tf.reshape(tf.cast(part / count, target.dtype), target.shape)
+            for part, target in zip(parts, self._targets, strict=True)
+        ]
+        slopes = [slope / tf.cast(loss_scale, slope.dtype) for slope in means[: len(self._trainable)]]
+        updates, norm = means[len(self._trainable) :], tf.linalg.global_norm(slopes)
+        scalars = tf.concat([tf.cast(scalars / count, norm.dtype), [norm]], 0)
+        loss = scalars[self._scalar_names.index("loss/total")]
+        finite = tf.math.is_finite(tf.linalg.global_norm([norm, loss, *updates]))
         if self._config.clip_norm:
             slopes, _ = tf.clip_by_global_norm(slopes, self._config.clip_norm, norm)
         if decay := self._config.weight_decay:  # Keras's own is decoupled; the papers' is L2

@@ -1,0 +1,43 @@
+"""Flags for tiny runs, and what two runs must have in common to count as the same."""
+
+import collections
+import json
+
+import numpy as np
+from small import SMALL
+from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.util.tensor_util import make_ndarray
+
+
+def flags(data, run, **changes):
+    settings = SMALL | {"dataset": data, "run_dir": run, "steps": 4, "attack_steps": 2, "validate_every": 2} | changes
+    return [f"--{name}={value}" for name, value in settings.items()]
+
+
+def record(path):
+    return json.loads(str(np.load(path)["record"]))
+
+
+def curves(run):
+    """Every point of every event file, with nothing purged. Speeds and the settings' text are only counted."""
+    points = collections.defaultdict(list)
+    for path in (run / "tensorboard").iterdir():
+        for event in map(Event.FromString, RawEventFileLoader(str(path)).Load()):
+            for value in event.summary.value:
+                counted = value.tag.startswith(("speed/", "configuration"))
+                points[value.tag].append((event.step, 0 if counted else make_ndarray(value.tensor).tolist()))
+    return {tag: sorted(found) for tag, found in points.items()}
+
+
+def assert_same_run(run, other):
+    """To the last bit."""
+    for name in ("latest.npz", "best.npz"):
+        ours, theirs = np.load(run / name), np.load(other / name)
+        assert set(ours) == set(theirs)
+        for key in set(ours) - {"record"}:
+            np.testing.assert_array_equal(ours[key], theirs[key], err_msg=f"{name} {key}")
+    assert record(run / "best.npz") == record(other / "best.npz")
+    assert len({str(record(each / "latest.npz")["progress"]["validations"]) for each in (run, other)}) == 1
+    assert curves(run) == curves(other)
+    assert "loss/total" in curves(run)
