@@ -1,6 +1,7 @@
 import mmap
 import multiprocessing
 import os
+import pickle
 import shutil
 import sys
 import time
@@ -132,3 +133,10 @@ def test_memory_holds_neither_what_was_decoded_nor_what_was_sampled(cache):
     assert max(*seen, resident_bytes()) - seen[0] < image_set.images.nbytes / 4
     shutil.rmtree(cache)
     assert image_set.rows([7]).max() == 7
+
+
+def test_a_set_can_be_sent_to_another_process(tmp_path, write_classes, load):
+    image_set = load(write_classes(tmp_path, ["ant"], 3))
+    sent, expected = pickle.dumps(image_set), np.array(image_set.images[[2, 0]])
+    del image_set
+    assert np.array_equal(pickle.loads(sent).rows([2, 0]), expected)

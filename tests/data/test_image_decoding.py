@@ -249,3 +249,9 @@ def test_damage_gives_pixels_or_one_line(tmp_path, photo, suffix):
             assert decode_image(damaged.tobytes(), 4, name="a").shape == (4, 4, 3)
         except UserError as error:
             assert re.fullmatch("a: .+", str(error))
+
+
+def test_deep_and_transparent_heic(tmp_path):
+    pixels = np.full((16, 16, 4), [0, 25700, 65535, 32768], np.uint16)
+    pillow_heif.from_bytes("RGBA;16", (16, 16), pixels.tobytes()).save(tmp_path / "a.heic", quality=-1, chroma=444)
+    np.testing.assert_allclose(read_image(tmp_path / "a.heic", 1)[0, 0], [127.5, 177.5, 255], atol=2)

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from filelock import FileLock
 
+from tfadvmeta.data import pixel_file
 from tfadvmeta.data.image_set import ImageSet
-from tfadvmeta.data.pixel_file import PixelFile
 from tfadvmeta.errors import UserError
 from tfadvmeta.files import replacing, write_text
 
@@ -92,7 +92,7 @@ def _open(entry: Path, name: str, split: str, size: int) -> ImageSet | None:
             fingerprint=index["fingerprint"],
             class_digests=tuple(index["class_digests"]),
             image_digests=np.frombuffer(bytes.fromhex(index.get("image_digests", "")), ">u8"),
-            file=PixelFile(entry.with_suffix(".u8"), size),
+            file=pixel_file.PixelFile(entry.with_suffix(".u8"), size) if pixel_file.AVAILABLE else None,
         )
     except (FileNotFoundError, ValueError, KeyError):
         return None

@@ -59,6 +59,6 @@ def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
         return None
     lattice = np.indices((18, 18, 18), np.uint8).reshape(3, 1, -1).T * 15
     probe = Image.fromarray(lattice).convert(mode)
-    change = np.subtract(transform.apply(probe), probe.convert("RGB"), dtype=int)
+    change = np.asarray(transform.apply(probe), int) - np.asarray(probe.convert("RGB"))
     # Profiles of sRGB differ from each other by rounding, and a tagged copy must equal an untagged one.
     return transform if np.abs(change).max() > 2 else None

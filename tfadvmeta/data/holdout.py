@@ -16,7 +16,7 @@ def held_out(pool: ImageSet, place: str, shares: Mapping[str, float], split: str
     """One split of `pool`. Each of `shares` in turn takes its share of every class, and train takes the rest."""
 
     def read(size: int) -> Iterator[Example]:
-        for row in np.flatnonzero(_assign(pool, shares) == split):
+        for row in np.flatnonzero(_assign(pool, shares) == split).tolist():
             yield Example(pool.class_names[pool.labels[row]], pool.rows([row])[0], pool.image_digests[row].tobytes())
 
     return Source(f"held out of {place}", digest_of([pool.class_names, pool.class_digests, dict(shares)]), read)

@@ -1,10 +1,12 @@
 """Rows of a file of decoded images."""
 
-import threading
+import os
 import weakref
 from pathlib import Path
 
 import numpy as np
+
+AVAILABLE = hasattr(os, "preadv")  # not on Windows, where the mapping is read
 
 
 class PixelFile:
@@ -12,17 +14,18 @@ class PixelFile:
 
     def __init__(self, path: Path, size: int) -> None:
         # Held open, so that it outlives its removal from the cache.
-        self._file = path.open("rb", buffering=0)
-        weakref.finalize(self, self._file.close)
+        self._descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor)
         self._size = size
-        self._lock = threading.Lock()
 
     def read(self, rows: np.ndarray) -> np.ndarray:
-        """uint8 [len(rows), size, size, 3]."""
+        """uint8 [len(rows), size, size, 3]. Never seeks, since threads and forked processes share the position."""
         images = np.empty((len(rows), self._size, self._size, 3), np.uint8)
-        with self._lock:
-            for image, row in zip(images, rows.tolist(), strict=True):
-                self._file.seek(row * image.nbytes)
-                if self._file.readinto(image.data) != image.nbytes:
-                    raise IndexError(f"{self._file.name} has no image {row}")
+        for image, row in zip(images, rows.tolist(), strict=True):
+            if row < 0 or os.preadv(self._descriptor, [image.data], row * image.nbytes) != image.nbytes:
+                raise IndexError(f"there is no image {row}")
         return images
+
+    def __reduce__(self) -> tuple[type[None], tuple[()]]:
+        """A copied image set holds its pixels itself, and a descriptor would mean nothing in another process."""
+        return type(None), ()
