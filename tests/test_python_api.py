@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from small import SIZE, dropout_network, random_episode, write_colour_classes
@@ -43,3 +46,16 @@ def test_mistakes_are_named():
         api.with_head(dropout_network(), "maml")
     with pytest.raises(UserError, match="did you mean --steps"):
         api.train(step=3)
+
+
+def test_importing_the_package_changes_nothing():
+    program = """
+import os, sys
+before = set(sys.modules), dict(os.environ)
+import tfadvmeta
+assert (set(sys.modules) - {"tfadvmeta"}, dict(os.environ)) == before
+import tfadvmeta.export, tfadvmeta.predict
+from absl import flags
+assert not list(flags.FLAGS) and "tensorflow" not in sys.modules and dict(os.environ) == before[1]
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -3,6 +3,7 @@
 Import this before TensorFlow, or call `tfadvmeta.runtime.start()` first, to get the fast CPU kernels.
 """
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +25,17 @@ from tfadvmeta.learners.build import build_learner
 from tfadvmeta.learners.config import HEADS, ModelConfig
 from tfadvmeta.reports.config import CompareConfig
 from tfadvmeta.reports.job import run_comparison, write_report
-from tfadvmeta.serving.export import export_model
+from tfadvmeta.serving.config import PredictConfig
+from tfadvmeta.serving.export import Exported, export_model
+from tfadvmeta.serving.job import make_predictor
+from tfadvmeta.serving.predictor import Prediction, Predictor
+from tfadvmeta.serving.reading import Images
+from tfadvmeta.serving.support import SupportSource
 from tfadvmeta.store.foreign import Classify, Gradient, as_classifier
 from tfadvmeta.store.models import describe_learner, load_model, load_run
 from tfadvmeta.training.config import TrainConfig
+from tfadvmeta.training.finetune_config import FinetuneConfig
+from tfadvmeta.training.finetuning import run_finetuning
 from tfadvmeta.training.job import run_training
 from tfadvmeta.training.loop import Progress
 
@@ -38,9 +46,14 @@ def train(preset: str | None = None, *, config: TrainConfig | None = None, **set
     return run_training(TrainConfig.of(config, (preset_settings(preset) if preset else {}) | settings), network)
 
 
-def load(model: str | Path) -> Classifier:
+def finetune(model: str | Path | None = None, *, config: FinetuneConfig | None = None, **settings: Any) -> Progress:
+    """Trains a robust ordinary classifier from a run's encoder."""
+    return run_finetuning(FinetuneConfig.of(config, settings | ({"model": model} if model else {})))
+
+
+def load(model: str | Path, head: str | None = None) -> Classifier:
     """A run folder or a SavedModel, to use as `logits(adapt(support_images, support_labels, ways), images)`."""
-    return load_model(model)[0]
+    return load_model(model, head)[0]
 
 
 def with_head(encoder: keras.Model, head: str = "prototypes", image_size: int | None = None) -> Learner:
@@ -82,7 +95,42 @@ def compare(*results: str | Path, **settings: Any) -> str:
     return run_comparison(CompareConfig.of(None, {"results": results} | settings))
 
 
-def export(model: str | Path | Learner, output: str | Path) -> None:
-    """Writes a run's model, or one from `with_head`, as a SavedModel."""
-    learner, info = (model, describe_learner(model)) if isinstance(model, Learner) else load_run(model)
-    export_model(learner, info, Path(output).expanduser())
+def predictor(
+    model: str | Path | Learner,
+    support: SupportSource | None = None,
+    *,
+    head: str | None = None,
+    min_confidence: float = 0.0,
+    epsilon: float | str | None = None,
+    image_size: int | None = None,
+) -> Predictor:
+    """Adapts once to `support`: a folder, a manifest or {class name: images}. An ordinary classifier takes none."""
+    settings = {"head": head, "min_confidence": min_confidence, "epsilon": epsilon, "image_size": image_size}
+    config = PredictConfig.of(None, settings)
+    loaded = _described(model, head) if isinstance(model, Learner) else load_model(model, head)
+    return make_predictor(*loaded, support, config)
+
+
+def predict(
+    images: Images, *, model: str | Path | Learner, support: SupportSource | None = None, **settings: Any
+) -> list[Prediction]:
+    """`predictor(model, support, **settings).predict(images)`, with its warnings given as Python's."""
+    adapted = predictor(model, support, **settings)
+    predictions = adapted.predict(images)
+    for warning in adapted.warnings:
+        warnings.warn(warning, stacklevel=2)
+    return predictions
+
+
+def export(
+    model: str | Path | Learner, output: str | Path, *, support: SupportSource | None = None, head: str | None = None
+) -> Exported:
+    """Writes a run's model, or one from `with_head`, as a SavedModel. `support` bakes its classes in."""
+    learner, info = _described(model, head) if isinstance(model, Learner) else load_run(model, head)
+    return export_model(learner, info, Path(output).expanduser(), support)
+
+
+def _described(learner: Learner, head: str | None) -> tuple[Learner, ModelInfo]:
+    if head:
+        raise UserError(f"head={head}: this model is already built; give the head to api.load or api.with_head")
+    return learner, describe_learner(learner)

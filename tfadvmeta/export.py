@@ -1,12 +1,14 @@
-"""python -m tfadvmeta.export --model=RUN --output=SAVED
+"""python -m tfadvmeta.export --model=RUN --output=SAVED [--support=FOLDER]
 
-Writes a SavedModel with classify(support_images, support_labels, query_images), which needs TensorFlow alone.
+Writes a SavedModel that needs TensorFlow alone. With --support, or from an ordinary classifier, it takes images and
+gives class names and scores. Otherwise it has classify(support_images, support_labels, query_images).
 """
 
 import sys
 from collections.abc import Sequence
 
 from tfadvmeta.cli import command
+from tfadvmeta.evaluation.table import printable
 from tfadvmeta.serving.config import ExportConfig
 
 
@@ -14,8 +16,11 @@ def _export(config: ExportConfig) -> None:
     config.require("model", "output")
     from tfadvmeta import api  # late, so that help and flag errors do not wait for TensorFlow
 
-    api.export(str(config.model), str(config.output))
-    print(f"Wrote {config.output}. Call tf.saved_model.load(path).classify(support_images, support_labels, queries).")
+    exported = api.export(str(config.model), str(config.output), support=config.support, head=config.head)
+    for warning in exported.warnings:
+        print(f"warning: {printable(warning)}", file=sys.stderr)
+    call = "predict_bytes(files)" if exported.class_names else "classify(support_images, support_labels, queries)"
+    print(f"Wrote {config.output}. After model = tf.saved_model.load(path), call model.{call}.")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -1,1 +1,1 @@
-"""SavedModel export."""
+"""Answers for new images: `predict`, and SavedModel export."""

@@ -12,10 +12,8 @@ from google.protobuf.message import DecodeError
 
 from tfadvmeta.classifier import Classifier, ModelInfo
 from tfadvmeta.errors import UserError
-from tfadvmeta.files import read_json
+from tfadvmeta.store.exports import INFO_FILE, FixedExport, GeneralExport, read_info
 
-INFO_FILE = "tfadvmeta.json"
-FORMAT_VERSION = 1
 ARGUMENTS = ("support_images", "support_labels", "query_images")
 
 Classify = Callable[[Any, Any, Any], Any]  # takes ARGUMENTS and returns logits [queries, ways]
@@ -94,14 +92,18 @@ def from_callable(classify: Classify, gradient: Gradient | None = None) -> OneCa
     return OneCallClassifier(differentiable)
 
 
-def load_saved_model(path: Path) -> tuple[OneCallClassifier, ModelInfo]:
-    """Any SavedModel with `classify`, as a function or a signature. Our own exports also say how they were trained."""
-    known = _read_info(path / INFO_FILE) if (path / INFO_FILE).exists() else None
+def load_saved_model(path: Path) -> tuple[Classifier, ModelInfo]:
+    """One of our exports, or any SavedModel with `classify`, as a function or a signature."""
+    known = read_info(path / INFO_FILE) if (path / INFO_FILE).exists() else None
     try:
         loaded = tf.saved_model.load(str(path))
     except (OSError, ValueError, KeyError, IndexError, RuntimeError, DecodeError, tf.errors.OpError) as error:
         cause = str(error).strip().partition("\n")[0][:200]
         raise UserError(f"{path}: not a SavedModel that TensorFlow can load ({cause})") from None
+    if known and hasattr(loaded, "copies"):
+        return FixedExport(loaded), known
+    if known and hasattr(loaded, "adapt"):
+        return GeneralExport(loaded), known
     signatures = getattr(loaded, "signatures", {})
     if hasattr(loaded, "classify"):
         traces = loaded.classify.concrete_functions
@@ -118,14 +120,6 @@ def load_saved_model(path: Path) -> tuple[OneCallClassifier, ModelInfo]:
     info = known or ModelInfo(name=path.resolve().name, image_size=_image_size(traces), fingerprint=_digest(path))
     # The closures hold `loaded`, without which its variables would be freed.
     return OneCallClassifier(classify), info
-
-
-def _read_info(file: Path) -> ModelInfo:
-    record = read_json(file, FORMAT_VERSION)
-    try:
-        return ModelInfo(**record["info"] | {"train_classes": tuple(record["info"]["train_classes"])})
-    except (KeyError, TypeError) as error:
-        raise UserError(f"{file}: damaged ({error}); export the model again") from None
 
 
 def _image_size(traces: list[Any]) -> int | None:

@@ -1,0 +1,138 @@
+"""A model with its classes fixed: what `predict` asks, and what `export --support` saves."""
+
+import copy
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfadvmeta.backbones.encoder import Features
+from tfadvmeta.classifier import Classifier, ModelInfo
+from tfadvmeta.errors import UserError
+from tfadvmeta.evaluation.calibration import temperature_for
+from tfadvmeta.evaluation.inspection import in_one_line
+from tfadvmeta.learners.base import Learner, MetricLearner, State
+from tfadvmeta.learners.closed_form import Ridge
+from tfadvmeta.learners.shots import balanced_rounds
+from tfadvmeta.serving.copies import Copies, find_copies
+from tfadvmeta.serving.graphs import never_alone
+from tfadvmeta.serving.support import Support, SupportSource, read_support
+from tfadvmeta.store.exports import FixedExport, GeneralExport
+
+# These bound memory: a forward pass takes about 0.5 kB a pixel, and a gradient step several times that.
+PIXELS_PER_PASS = 1_000_000
+MOST_INNER_STEP_PIXELS = 2_000_000
+MOST_ROUNDS = 10
+
+
+class Answers(NamedTuple):
+    scores: tf.Tensor  # [n, classes], which sum to 1
+    labels: tf.Tensor  # int32 [n]
+    in_support: tf.Tensor  # bool [n]
+
+
+@dataclasses.dataclass(frozen=True)
+class Adapted:
+    model: Classifier
+    state: Any
+    info: ModelInfo  # with the class names, and a calibration that is one temperature or None
+    support: Support | None = None
+    copies: Copies | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def temperature(self) -> float:
+        return self.info.calibration["temperature"] if self.info.calibration else 1.0
+
+    @property
+    def warnings(self) -> list[str]:
+        uncalibrated = "confidence is uncalibrated: the model holds no calibration for this head"
+        return [*self.notes, *[uncalibrated] * (not self.info.calibration)]
+
+    def logits(self, images: tf.Tensor) -> tf.Tensor:
+        return never_alone(lambda batch: self.model.logits(self.state, batch), images)
+
+    def answer(self, images: tf.Tensor) -> Answers:
+        """A copy of a support image gets its class. The scores stay the head's, so no confidence is made up."""
+        logits = self.logits(images)
+        best = tf.argmax(logits, 1, tf.int32)
+        known = self.copies.labels_of(images) if self.copies else tf.fill(tf.shape(best), -1)
+        return Answers(tf.nn.softmax(logits / self.temperature), tf.where(known < 0, best, known), known >= 0)
+
+
+def adapt(model: Classifier, info: ModelInfo, source: SupportSource | None) -> Adapted:
+    """`source` is None for a model that has classes of its own."""
+    assert info.image_size
+    notes = []
+    if info.transductive:
+        if not isinstance(model, Learner):
+            raise UserError(f"{info.name} is transductive, so an answer would depend on the other images; give its run")
+        model, info = copy.copy(model), dataclasses.replace(info, transductive=False, calibration=None)
+        model.transductive = False
+        notes.append(f"{info.name} was trained with --transductive, but each image is answered on its own")
+    if info.class_names:
+        if source is not None:
+            other_head = "" if isinstance(model, FixedExport) else ", or choose a few-shot --head for its encoder"
+            raise UserError(f"--support: {info.name} has its own {len(info.class_names)} classes; drop it{other_head}")
+        state = model.adapt(tf.zeros((0, info.image_size, info.image_size, 3)), tf.zeros(0, tf.int32), 0)
+        stored = model.copies() if isinstance(model, FixedExport) else None
+        return Adapted(model, state, info, copies=Copies(**stored) if stored else None, notes=tuple(notes))
+    if source is None:
+        raise UserError(f"--support is required: {info.name} learns its classes from a few images of each")
+    support = read_support(source, info.image_size)
+    if isinstance(model, Learner) and (reason := _beyond_inner_steps(model, support)):
+        model, info = Ridge(model.encoder), dataclasses.replace(info, head="ridge", calibration=None)
+        model.stores_moments = False
+        notes.append(f"{reason}, so a ridge head on its encoder answers instead")
+    elif not isinstance(model, Learner | GeneralExport) and len(set(support.shots)) > 1:
+        model = _InRounds(model)
+    with in_one_line(f"{info.name} failed on {len(support.class_names)} classes of {info.image_size} px images"):
+        state = _adapt_to(model, support)
+    copies, twice = find_copies(support.images, support.labels)
+    notes += [
+        f"{' and '.join(support.image_names[row] for row in rows)} are one image in two classes" for rows in twice
+    ]
+    calibration = info.calibration and {"temperature": temperature_for(info.calibration, support.shots)}
+    info = dataclasses.replace(info, class_names=support.class_names, calibration=calibration)
+    return Adapted(model, state, info, support, copies, (*support.notes, *notes))
+
+
+def _beyond_inner_steps(learner: Learner, support: Support) -> str | None:
+    if learner.max_ways and len(support.class_names) > learner.max_ways:
+        return f"this model's own head tells at most {learner.max_ways} classes apart"
+    most = MOST_INNER_STEP_PIXELS // learner.encoder.image_size**2
+    if learner.max_ways and len(support.labels) > most:
+        return f"this model's own head adapts to at most {most:,} images"
+    return None
+
+
+def _adapt_to(model: Classifier, support: Support) -> Any:
+    images, labels, ways = support.images, tf.constant(support.labels), len(support.class_names)
+    passes = -(-images[..., 0].size // PIXELS_PER_PASS)
+    if passes == 1 or not isinstance(model, MetricLearner):
+        return model.adapt(tf.constant(images), labels, ways)
+    # An encoder that stores no moments takes them from an even sample of the support set.
+    sample = images[::passes]
+    state: State = model.adapt(tf.constant(sample), tf.zeros(len(sample), tf.int32), 1)
+    parts = [model.encoder(state.weights, state.moments, part)[:2] for part in np.array_split(images, passes)]
+    descriptors, embedding = (tf.concat(each, 0) for each in zip(*parts, strict=True))
+    features = Features(descriptors, embedding, state.moments)
+    return state._replace(head=model.fit_head(features, tf.one_hot(labels, ways)), support=features)
+
+
+@dataclasses.dataclass(frozen=True)
+class _InRounds:
+    """Shows equal classes only to a model that may favour large ones, or not take uneven ones at all."""
+
+    inner: Classifier
+
+    def adapt(self, support_images: tf.Tensor, support_labels: tf.Tensor, ways: int) -> list[Any]:
+        rounds = [tf.reshape(rows, [-1]) for rows in balanced_rounds(tf.one_hot(support_labels, ways))[:MOST_ROUNDS]]
+        return [self.inner.adapt(tf.gather(support_images, r), tf.gather(support_labels, r), ways) for r in rounds]
+
+    def logits(self, state: list[Any], images: tf.Tensor) -> tf.Tensor:
+        return tf.add_n([self.inner.logits(each, images) for each in state]) / len(state)
+
+    def embed(self, state: Any, images: tf.Tensor) -> None:
+        return None

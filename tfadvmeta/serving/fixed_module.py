@@ -1,0 +1,45 @@
+"""The export whose classes are fixed: images in, names and scores out."""
+
+import dataclasses
+from typing import Any
+
+import tensorflow as tf
+
+from tfadvmeta.backbones.encoder import Features
+from tfadvmeta.learners.base import Learner
+from tfadvmeta.serving.adapted import Adapted
+from tfadvmeta.serving.graphs import from_bytes, from_pixels, images_spec, traced, traced_for_serving
+
+
+def fixed_module(adapted: Adapted) -> tuple[tf.Module, dict[str, Any]]:
+    """The module and its signatures."""
+    assert isinstance(adapted.model, Learner)
+    size, names = adapted.model.encoder.image_size, adapted.info.class_names
+    # As variables, since constants would be repeated in each graph, and a graph may not pass 2 GB.
+    state, copies = tf.nest.map_structure(
+        lambda part: None if part is None else tf.Variable(part, trainable=False),
+        (adapted.state._replace(support=Features(None, None, [])), adapted.copies),
+    )
+    module = tf.Module()
+    module.weights = [*state.weights, *state.moments, *state.head, *adapted.model.encoder.untrained]
+    module.copies = copies._asdict() if copies else {}
+    module.class_names = tf.Variable([name.encode(errors="backslashreplace") for name in names], trainable=False)
+    adapted = dataclasses.replace(adapted, state=state, copies=copies)
+
+    def answer(images: tf.Tensor) -> dict[str, tf.Tensor]:
+        scores, labels, in_support = adapted.answer(images)
+        # TensorFlow Serving's row format wants a first axis of images on every output.
+        return {
+            "label": tf.gather(module.class_names, labels),
+            "confidence": tf.gather(scores, labels, batch_dims=1),
+            "in_support": in_support,
+            "classes": tf.tile(module.class_names[None], [tf.size(labels), 1]),
+            "scores": scores,
+        }
+
+    sized = traced_for_serving(answer, tf.TensorSpec([None, size, size, 3]))
+    files, pixels = tf.TensorSpec([None], tf.string, "image_bytes"), images_spec("images")
+    module.predict_bytes = traced(lambda image_bytes: sized(from_bytes(image_bytes, size)), files)
+    module.predict_pixels = traced(lambda images: sized(from_pixels(images, size, "images")), pixels)
+    module.logits = traced(lambda images: adapted.logits(from_pixels(images, size, "images")), pixels)
+    return module, {"serving_default": module.predict_bytes, "pixels": module.predict_pixels}

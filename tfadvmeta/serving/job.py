@@ -1,0 +1,99 @@
+"""The whole of `predict`: settings in, answers out."""
+
+import collections
+import contextlib
+import dataclasses
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TextIO
+
+from tqdm import tqdm
+
+from tfadvmeta.classifier import Classifier, ModelInfo
+from tfadvmeta.data.decoding import has_image_header
+from tfadvmeta.errors import UserError
+from tfadvmeta.evaluation.table import printable
+from tfadvmeta.files import replacing
+from tfadvmeta.serving.adapted import adapt
+from tfadvmeta.serving.config import FORMAT_SUFFIXES, PredictConfig
+from tfadvmeta.serving.formats import WRITERS
+from tfadvmeta.serving.predictor import Prediction, Predictor
+from tfadvmeta.serving.support import SupportSource
+from tfadvmeta.store.models import load_model
+
+
+def make_predictor(
+    model: Classifier, info: ModelInfo, support: SupportSource | None, config: PredictConfig
+) -> Predictor:
+    if not (size := info.image_size or config.image_size):
+        raise UserError(f"--image_size is required: {info.name} does not say what size its images have")
+    if config.image_size not in (None, size):
+        raise UserError(
+            f"--image_size={config.image_size}: {info.name} works at {size}, and images are resized to that"
+        )
+    adapted = adapt(model, dataclasses.replace(info, image_size=size), support)
+    return Predictor(adapted, config.min_confidence, config.epsilon)
+
+
+def run_prediction(config: PredictConfig) -> None:
+    """Answers every image that it can, and then raises if there were others."""
+    output = Path(config.output).expanduser() if config.output else None
+    write = WRITERS[_choose_format(config, output)]
+    predictor = make_predictor(*load_model(str(config.model), config.head), config.support, config)
+    counts: collections.Counter[str] = collections.Counter()
+
+    def say(text: str) -> None:
+        tqdm.write(printable(text), sys.stderr)
+
+    def reported() -> Iterator[Prediction]:
+        # Rows on a terminal are their own sign of progress.
+        quiet = True if output is None and sys.stdout.isatty() else None
+        for each in tqdm(predictor.stream(config.images), unit=" images", delay=2, leave=False, disable=quiet):
+            counts["failed" if each.error else "answered"] += 1
+            if each.error:
+                say(f"error: {each.error}")
+            yield each
+        if not counts["answered"]:  # raised here, so that an earlier --output is kept
+            raise UserError("no image could be answered")
+
+    said = predictor.warnings
+    for warning in said:
+        say(f"warning: {warning}")
+    with _opened(output) as file:
+        write(reported(), predictor, file)
+    for warning in predictor.warnings[len(said) :]:
+        say(f"warning: {warning}")
+    if output:
+        say(f"Wrote {counts['answered']:,} answer{'s' * (counts['answered'] > 1)} to {output}")
+    if counts["failed"]:
+        raise UserError(f"no answer for {counts['failed']:,} of {counts.total():,} images")
+
+
+def _choose_format(config: PredictConfig, output: Path | None) -> str:
+    if output is None:
+        return config.format or "table"
+    if output.exists() and not output.is_file():
+        raise UserError(f"--output={output}: name a file")
+    if has_image_header(str(output)) or (config.support and output.resolve() == _resolved(config.support)):
+        raise UserError(f"--output={output}: that would overwrite an image or the manifest; name another file")
+    by_suffix = {suffix: name for name, suffix in FORMAT_SUFFIXES.items()}
+    if not (chosen := config.format or by_suffix.get(output.suffix.lower())):
+        raise UserError(f"--output={output}: end it in {', '.join(by_suffix)}, or give --format")
+    return chosen
+
+
+def _resolved(path: str) -> Path:
+    return Path(path).expanduser().resolve()
+
+
+@contextlib.contextmanager
+def _opened(output: Path | None) -> Iterator[TextIO]:
+    if output is None:
+        yield sys.stdout
+        return
+    with (
+        replacing(output.resolve()) as scratch,
+        scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
+        yield file

@@ -1,0 +1,86 @@
+"""Class names and confidences for any number of images, a batch at a time."""
+
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+import tensorflow as tf
+
+from tfadvmeta.errors import UserError
+from tfadvmeta.evaluation.inspection import in_one_line
+from tfadvmeta.evaluation.victim import PIXELS_PER_BATCH
+from tfadvmeta.serving.adapted import Adapted
+from tfadvmeta.serving.graphs import traced
+from tfadvmeta.serving.reading import Images, Read, read_batches
+
+_SUPPORT_PER_BATCH = 100  # DN4's memory grows with queries times support images, so beyond this batches shrink
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Prediction:
+    path: str | None  # None for an array or bytes
+    label: str | None = None  # None for "none of these", and with an error
+    best_guess: str | None = None  # the label, were there no minimum confidence
+    confidence: float = float("nan")  # the score of the best guess
+    scores: dict[str, float] = dataclasses.field(default_factory=dict)  # of every class
+    in_support: bool = False  # it is a copy of a support image, and has that image's class
+    survives: bool | None = None  # the attack; None where none was asked for
+    error: str | None = None  # why there is no answer
+
+
+class Predictor:
+    """Adapted once; `predict` may then be called any number of times. Make one with `api.predictor`."""
+
+    def __init__(self, adapted: Adapted, min_confidence: float = 0.0, epsilon: float | None = None) -> None:
+        self.info, self.min_confidence, self.epsilon = adapted.info, min_confidence, epsilon
+        self.class_names, self.calibrated = self.info.class_names, bool(self.info.calibration)
+        self._warnings, self._size = adapted.warnings, self.info.image_size or 0
+        crowding = max(1, len(adapted.copies.radii) // _SUPPORT_PER_BATCH) if adapted.copies else 1
+        self._batch_size = max(2, PIXELS_PER_BATCH // self._size**2 // crowding)
+        self._answer = traced(adapted.answer, tf.TensorSpec([None, self._size, self._size, 3]))
+        self._survival = None
+        if epsilon is not None:
+            from tfadvmeta.serving.survival import SurvivalCheck  # late, since its imports slow every start
+
+            self._survival = SurvivalCheck(adapted, epsilon, min_confidence)
+
+    @property
+    def warnings(self) -> list[str]:
+        """Those about the attack appear as images are checked."""
+        failed = self._survival.failed.values() if self._survival else ()
+        return [*self._warnings, *(check.message() for check in failed)]
+
+    def predict(self, images: Images) -> list[Prediction]:
+        """One for each image, in order. A file that cannot be read gets one with an `error`."""
+        return list(self.stream(images))
+
+    def stream(self, images: Images) -> Iterator[Prediction]:
+        """As `predict`, in memory that does not grow with the number of images."""
+        for batch in read_batches(images, self._size, self._batch_size):
+            answered = self._answer_all([read for read in batch if not read.error])
+            yield from (
+                Prediction(path=read.path, error=read.error) if read.error else next(answered) for read in batch
+            )
+
+    def _answer_all(self, reads: list[Read]) -> Iterator[Prediction]:
+        images, names = np.array([read.pixels for read in reads]), self.class_names
+        with in_one_line(f"{self.info.name} failed on {len(names)} classes of {self._size} px images"):
+            scores, labels, in_support = (part.numpy() for part in self._answer(images))
+        if scores.shape != (len(reads), len(names)):
+            raise UserError(f"{self.info.name} gives {scores.shape[1]} scores an image, for {len(names)} classes")
+        confidences = scores[np.arange(len(reads)), labels]
+        accepted = in_support | (confidences >= self.min_confidence)
+        survives = self._survival(images, np.where(accepted, labels, len(names))) if self._survival else None
+        for row, read in enumerate(reads):
+            if not np.isfinite(scores[row]).all():
+                yield Prediction(path=read.path, error=f"{read.path or 'an image'}: the model's scores are not finite")
+                continue
+            yield Prediction(
+                path=read.path,
+                label=names[labels[row]] if accepted[row] else None,
+                best_guess=names[labels[row]],
+                confidence=float(confidences[row]),
+                scores=dict(zip(names, scores[row].tolist(), strict=True)),
+                in_support=bool(in_support[row]),
+                survives=None if survives is None else bool(survives[row]),
+            )
