@@ -107,8 +107,8 @@ def predictor(
     """Adapts once to `support`: a folder, a manifest or {class name: images}. An ordinary classifier takes none."""
     settings = {"head": head, "min_confidence": min_confidence, "epsilon": epsilon, "image_size": image_size}
     config = PredictConfig.of(None, settings)
-    loaded = _described(model, head) if isinstance(model, Learner) else load_model(model, head)
-    return make_predictor(*loaded, support, config)
+    loaded, info = _described(model, head) if isinstance(model, Learner) else load_model(model, head)
+    return make_predictor(loaded, info, support, config)
 
 
 def predict(

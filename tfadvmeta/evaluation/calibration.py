@@ -57,7 +57,7 @@ class Calibrator:
     def _temperature_at(self, ways: int, shots: int, queries: int, count: int) -> float:
         classes, logits = np.arange(ways, dtype=np.int32), []
         for number in range(min(count, MOST_TASKS)):
-            members = [_class_images(self._tasks[number], label) for label in classes]
+            members = [_class_images(self._tasks[number], label) for label in range(ways)]
             support = np.concatenate([images[:shots] for images in members])
             asked = np.concatenate([images[-queries:] for images in members])
             logits.append(self._classify(support, classes.repeat(shots), asked))

@@ -63,8 +63,8 @@ class Adapted:
 
 def adapt(model: Classifier, info: ModelInfo, source: SupportSource | None) -> Adapted:
     """`source` is None for a model that has classes of its own."""
-    assert info.image_size
-    notes = []
+    size, notes = info.image_size, []
+    assert size
     if info.transductive:
         if not isinstance(model, Learner):
             raise UserError(f"{info.name} is transductive, so an answer would depend on the other images; give its run")
@@ -75,19 +75,19 @@ def adapt(model: Classifier, info: ModelInfo, source: SupportSource | None) -> A
         if source is not None:
             other_head = "" if isinstance(model, FixedExport) else ", or choose a few-shot --head for its encoder"
             raise UserError(f"--support: {info.name} has its own {len(info.class_names)} classes; drop it{other_head}")
-        state = model.adapt(tf.zeros((0, info.image_size, info.image_size, 3)), tf.zeros(0, tf.int32), 0)
+        state = model.adapt(tf.zeros((0, size, size, 3)), tf.zeros(0, tf.int32), 0)
         stored = model.copies() if isinstance(model, FixedExport) else None
         return Adapted(model, state, info, copies=Copies(**stored) if stored else None, notes=tuple(notes))
     if source is None:
         raise UserError(f"--support is required: {info.name} learns its classes from a few images of each")
-    support = read_support(source, info.image_size)
+    support = read_support(source, size)
     if isinstance(model, Learner) and (reason := _beyond_inner_steps(model, support)):
         model, info = Ridge(model.encoder), dataclasses.replace(info, head="ridge", calibration=None)
         model.stores_moments = False
         notes.append(f"{reason}, so a ridge head on its encoder answers instead")
     elif not isinstance(model, Learner | GeneralExport) and len(set(support.shots)) > 1:
         model = _InRounds(model)
-    with in_one_line(f"{info.name} failed on {len(support.class_names)} classes of {info.image_size} px images"):
+    with in_one_line(f"{info.name} failed on {len(support.class_names)} classes of {size} px images"):
         state = _adapt_to(model, support)
     copies, twice = find_copies(support.images, support.labels)
     notes += [

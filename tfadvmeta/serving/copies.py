@@ -3,7 +3,7 @@
 No head promises that class: a mean, a ridge fit and one gradient step all misplace some of their own support images.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -39,7 +39,7 @@ class Copies(NamedTuple):
         return rows, tf.norm(queries - tf.gather(self.pixels, rows), axis=1)
 
 
-def find_copies(images: np.ndarray, labels: np.ndarray) -> tuple[Copies, list[tuple[int, int]]]:
+def find_copies(images: np.ndarray, labels: np.ndarray) -> tuple[Copies, list[tuple[Any, ...]]]:
     """Also gives the pairs of rows that are one image under two labels. Those are left to the head."""
     centre = tf.constant(images.mean(0).ravel())
     pixels = images.reshape(len(images), -1) - centre
@@ -48,5 +48,5 @@ def find_copies(images: np.ndarray, labels: np.ndarray) -> tuple[Copies, list[tu
     found = [copies.nearest(pixels[block], barred=labels[block, None] == labels) for block in blocks]
     rivals, distances = map(np.concatenate, zip(*found, strict=True))
     radii = np.minimum(RIVAL_SHARE * distances, TOLERANCE * np.sqrt(images[0].size))
-    twice = sorted({(min(row, rivals[row]), max(row, rivals[row])) for row in np.flatnonzero(distances == 0)})
+    twice = sorted({tuple(sorted((row, rivals[row]))) for row in np.flatnonzero(distances == 0)})
     return copies._replace(radii=tf.constant(radii, tf.float32)), twice

@@ -33,13 +33,13 @@ def read_batches(images: Images, size: int, batch_size: int) -> Iterator[list[Re
     sources = enumerate(each_image(images))
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
         while batch := list(itertools.islice(sources, batch_size)):
-            yield list(pool.map(lambda source: _read(*source, size), batch))
+            yield list(pool.map(lambda numbered: _read(numbered[0], numbered[1], size), batch))
 
 
-def each_image(images: Images) -> Iterator[Any]:
+def each_image(images: Any) -> Iterator[Any]:
     """A folder that holds no image stands for itself, so that it is reported."""
     several = isinstance(images, Iterable) and not (isinstance(images, str | bytes) or _is_array(images))
-    for source in images if several else [images]:  # type: ignore[union-attr]
+    for source in images if several else [images]:
         if isinstance(source, str | os.PathLike):
             path = os.path.expanduser(source)  # noqa: PTH111 (a Path would respell the name)
             found = images_under(path) if os.path.isdir(path) else iter(())  # noqa: PTH112

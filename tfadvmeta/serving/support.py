@@ -35,8 +35,9 @@ class Support(NamedTuple):
 
 def read_support(source: SupportSource, size: int) -> Support:
     """Every image must be readable: a classifier that silently lacks some is not the one that was asked for."""
+    notes: list[str] = []
     if isinstance(source, Mapping):
-        place, notes = "support", []
+        place = "support"
         classes = {str(name): list(each_image(images)) for name, images in source.items()}
     elif isinstance(source, str | os.PathLike):
         place = f"--support={source}"

@@ -51,6 +51,7 @@ class FixedExport:
 def read_info(file: Path) -> ModelInfo:
     record = read_json(file, FORMAT_VERSION)
     try:
-        return ModelInfo(**{name: tuple(v) if isinstance(v, list) else v for name, v in record["info"].items()})
+        fields: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in record["info"].items()}
+        return ModelInfo(**fields)
     except (KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{file}: damaged ({error}); export the model again") from None
