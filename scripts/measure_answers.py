@@ -69,9 +69,9 @@ def main(run, data_dir, head=None):
         return
     known, unknown, labels = np.concatenate(known), np.concatenate(unknown), np.tile(labels, UNEVEN_TASKS)
     for minimum in (0.4, 0.5, 0.7):
-        kept = known.max(1) >= minimum
+        kept, right = known.max(1) >= minimum, known.argmax(1) == labels
         print(
-            f"minimum {minimum}: answers {kept.mean():.1%} of known images, {(known.argmax(1) == labels)[kept].mean():.1%}"
+            f"minimum {minimum}: answers {kept.mean():.1%} of known images, {right[kept].mean():.1%}"
             f" of them rightly, and {np.mean(unknown.max(1) >= minimum):.1%} of unknown ones"
         )
     print(f"5-way, 1 to 10 shots: calibration error {calibration_error(known, labels):.1f}")
