@@ -7,7 +7,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from tfadvmeta import runtime
+from tfadvmeta import cluster, runtime
 
 runtime.start()
 
@@ -85,7 +85,7 @@ def evaluate(
         if isinstance(model, Learner):
             info = describe_learner(model, info)
         result = run_evaluation(config, as_classifier(model, gradient), info)
-    if config.report:
+    if config.report and cluster.join().is_chief:
         write_report(result, config.report)
     return result
 

@@ -126,7 +126,7 @@ def test_a_server_adapts_once(folder, runs):
 
 def test_decoding_agrees_with_the_command_lines():
     pixels = np.random.default_rng(0).integers(0, 256, (10, 14, 4), np.uint8)
-    clear = Image.fromarray(pixels).resize((336, 208), Image.Resampling.BICUBIC)
+    clear = Image.fromarray(pixels).resize((333, 201), Image.Resampling.BICUBIC)
     plain, deep = clear.convert("RGB"), Image.fromarray(np.asarray(clear)[..., 0].astype(np.uint16) * 257)
     files = [encoded(each, "PNG") for each in (plain, clear, clear.convert("LA"), plain.convert("P"), deep)]
     files += [encoded(plain.convert("P"), "PNG", transparency=50), encoded(plain.resize((7, 5)), "PNG")]
