@@ -59,3 +59,14 @@ from absl import flags
 assert not list(flags.FLAGS) and "tensorflow" not in sys.modules and dict(os.environ) == before[1]
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_the_api_starts_tensorflow_before_anything_imports_it():
+    program = """
+import os, sys
+from tfadvmeta import runtime
+runtime.start = lambda: os._exit("tensorflow" in sys.modules)
+import tfadvmeta.api
+sys.exit(2)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -7,12 +7,13 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from tfadvmeta import cluster, runtime
+from tfadvmeta import runtime
 
 runtime.start()
 
 import keras
 
+from tfadvmeta import cluster
 from tfadvmeta.backbones.custom import describe_network
 from tfadvmeta.classifier import Classifier, ModelInfo
 from tfadvmeta.errors import UserError
