@@ -14,7 +14,7 @@ INTRODUCTION = """\
 # Flags
 
 `python scripts/flag_reference.py` writes this page from the code. `--help` lists a command's main flags, which are
-bold here, and `--helpfull` all of them. Each is also a keyword argument of the same job in `tfadvmeta.api`.
+bold here, and `--helpfull` all of them. The functions of `tfadvmeta.api` take them as keyword arguments.
 
 Numbers may be fractions, such as `8/255`. Lists are separated by commas. A switch is `--name` or `--noname`.
 
@@ -31,7 +31,7 @@ def page() -> str:
 def _section(command: str) -> str:
     module = importlib.import_module(f"tfadvmeta.{command}")
     (kind,) = (value for value in vars(module).values() if isinstance(value, type) and issubclass(value, Settings))
-    usage = str(module.__doc__).partition("\n\n")[0]
+    usage = str(module.__doc__).strip()
     fields = sorted(dataclasses.fields(kind), key=lambda field: (not field.metadata["main"], field.name))
     table = ["| Flag | Default | Values | Meaning |", "|---|---|---|---|", *map(_row, fields)]
     return "\n".join([f"## {command}", "", "```text", usage, "```", "", *table, ""])
