@@ -130,7 +130,7 @@ def test_training_images_are_never_tested_by_accident(folder, tmp_path):
     allowed = evaluate(renamed, split="all", allow_overlap=True)
     assert allowed["episodes"] == 75 and [found["code"] for found in allowed["warnings"]] == ["image_overlap"]
 
-    mixed = evaluate(write_images(tmp_path / "mixed" / "test", by_name(IMAGES[:, 10:])).parent)
+    mixed = evaluate(write_images(tmp_path / "mixed", by_name(IMAGES[:, 10:])))
     assert mixed["clean"] == pytest.approx(evaluate(folder)["clean"])
     assert "trained on: 25 of 150" in format_result(mixed)
     with pytest.raises(UserError, match="trained on"):

@@ -39,7 +39,7 @@ def photos(tmp_path_factory):
 
 def test_the_shape_is_picked_and_said(photos):
     result = evaluate(photos, attack="pgd", epsilon=EPSILON, episodes=6, analysis=True)
-    assert shape(result) == (3, 2, 2)
+    assert shape(result) == (3, 2, 2) and [row["images"] for row in result["datasets"][0]["per_class"]] == [4, 7, 12]
     assert 0 < result["robust"][0]["accuracy"] < result["clean"]["accuracy"]
     for text in (" ".join(format_result(result).split()), render_page(result)):
         assert "Picked --ways=3 --shots=2 --queries=2" in text and "ant, has 4 images" in text

@@ -81,7 +81,7 @@ def _exam(name: str, image_size: int, info: ModelInfo, config: EvaluateConfig) -
 
 
 def _load(name: str, image_size: int, info: ModelInfo, config: EvaluateConfig) -> tuple[ImageSet, np.ndarray]:
-    """Also which images the model was trained on. A flat folder is only split if it holds some of those."""
+    """Also which images the model was trained on. A flat folder is only split if it was trained on that."""
     data_dir = config.data_dir or info.data_dir
 
     def load(split: str) -> tuple[ImageSet, np.ndarray]:
@@ -93,6 +93,7 @@ def _load(name: str, image_size: int, info: ModelInfo, config: EvaluateConfig) -
 
     if not config.split and is_flat(name, data_dir):
         whole, seen = load(UNSPLIT)
-        if not seen.any():
+        # Where it was trained on the folder, some of the other images chose its checkpoint.
+        if not seen.any() or (name != info.dataset and seen.mean() < 0.5):
             return whole, seen
     return load(config.split or "test")

@@ -132,6 +132,7 @@ class Corruptions(TypedDict):
 class ClassResult(TypedDict):
     name: str
     queries: int
+    images: NotRequired[int]  # that those queries were drawn from, where the interval is over reused images
     clean: float
     robust: list[float]  # [epsilon]
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from tfadvmeta.evaluation.exams import Exam
 from tfadvmeta.evaluation.journal import EpisodeRecord
-from tfadvmeta.evaluation.result import Accuracy, ClassResult, DatasetResult, PerEpisode, Robust, Summary
+from tfadvmeta.evaluation.result import Accuracy, DatasetResult, PerEpisode, Robust, Summary
 from tfadvmeta.evaluation.statistics import f_beta
 
 
@@ -40,18 +40,19 @@ def figures(exam: Exam, records: Sequence[EpisodeRecord], epsilons: Sequence[flo
     return {
         **summarise(episodes, epsilons, exam.accuracy(clean), [exam.accuracy(marks) for marks in robust]),
         "interval": exam.interval,
-        "per_class": _per_class(classes, np.array(marks), exam.class_names),
+        "per_class": _per_class(classes, np.array(marks), exam),
         "per_episode": episodes,
         **exam.details(clean, robust),
     }
 
 
-def _per_class(classes: np.ndarray, marks: np.ndarray, class_names: Sequence[str]) -> list[ClassResult]:
+def _per_class(classes: np.ndarray, marks: np.ndarray, exam: Exam) -> list[dict[str, Any]]:
     """The classes that were drawn at least once. `marks` is [clean, then each epsilon][query]."""
-    results: list[ClassResult] = []
+    results = []
     for index, count in zip(*np.unique(classes, return_counts=True), strict=True):
         clean, *robust = marks[:, classes == index].mean(1).tolist()
-        results.append({"name": class_names[index], "queries": int(count), "clean": clean, "robust": robust})
+        size = {"queries": int(count), **exam.class_details(index)}
+        results.append({"name": exam.class_names[index], **size, "clean": clean, "robust": robust})
     return results
 
 
