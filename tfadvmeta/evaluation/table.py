@@ -103,11 +103,12 @@ def _figures(result: Result) -> list[str]:
     named: list[tuple[str, Summary]] = [(printable(dataset["name"]), dataset) for dataset in result["datasets"]]
     if len(named) > 1:
         named.append(("average", result))
+    clean = "corrupted" if "corruptions" in result["datasets"][0] else "clean"
     if not result["robust"]:
-        return columns([["data set", "clean"], *([name, format_accuracy(part["clean"])] for name, part in named)])
+        return columns([["data set", clean], *([name, format_accuracy(part["clean"])] for name, part in named)])
     attacks = {attack["name"]: attack["alone"] for dataset in result["datasets"] for attack in dataset["attacks"]}
     shown = attacks if len(attacks) > 1 else {}
-    rows = [["data set", "epsilon", "clean", "robust", "F0.5", *("+" * (not shown[name]) + name for name in shown)]]
+    rows = [["data set", "epsilon", clean, "robust", "F0.5", *("+" * (not shown[name]) + name for name in shown)]]
     for index in range(len(result["robust"])):
         for name, part in named:
             robust = part["robust"][index]
