@@ -69,7 +69,7 @@ def _adapt(learner: Learner, support_images: tf.Tensor, support_labels: tf.Tenso
         & (tf.size(tf.unique(support_labels).y) == ways),
     }
     if learner.max_ways:
-        checks[f"this model's head tells at most {learner.max_ways} classes apart"] = ways <= learner.max_ways
+        checks[f"the head tells at most {learner.max_ways} classes apart"] = ways <= learner.max_ways
     support_images, support_labels, ways = checked((support_images, support_labels, ways), checks)
     return learner.adapt(
         from_pixels(support_images, learner.encoder.image_size, "support_images"), support_labels, ways

@@ -73,7 +73,7 @@ def _list_classes(path: Path, place: str) -> tuple[Classes, list[str]]:
     if not path.is_dir():
         raise UserError(f"{place}: " + ("expected a folder or a CSV file" if path.exists() else "no such folder"))
     classes, (loose, folders) = class_folders(path), contents(path)
-    used = {Path(images[0]).relative_to(path).parts[0] for images in classes.values()}
+    used = {Path(image).relative_to(path).parts[0] for images in classes.values() for image in images}
     left_out = {
         "these folders hold no images, and so are not classes": [f.name for f in folders if f.name not in used],
         "these images are in no class's folder, and so are not used": [Path(image).name for image in loose],
