@@ -36,11 +36,12 @@ def figures(exam: Exam, records: Sequence[EpisodeRecord], epsilons: Sequence[flo
             for index, names in enumerate(records[0]["by_attack"])
         ],
     }
-    classes, *marks = map(exam.counted, [[record["classes"] for record in records], clean, *robust])
+    classes = exam.counted([record["classes"] for record in records])
+    counted = np.array([exam.counted(marks) for marks in (clean, *robust)])
     return {
         **summarise(episodes, epsilons, exam.accuracy(clean), [exam.accuracy(marks) for marks in robust]),
         "interval": exam.interval,
-        "per_class": _per_class(classes, np.array(marks), exam),
+        "per_class": _per_class(classes, counted, exam),
         "per_episode": episodes,
         **exam.details(clean, robust),
     }
