@@ -93,6 +93,7 @@ def test_the_engineers_page(workplace):
     assert follow("docs/engineer.md")["answer"].label in ("heron", "egret")
     assert len((workplace / "labels.csv").read_text().splitlines()) == 3
     assert (workplace / "saved" / "saved_model.pb").exists()
+    assert follow("docs/predict.md")["answer"].label in ("dark", "light")
 
 
 @pytest.mark.slow
