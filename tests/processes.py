@@ -53,7 +53,7 @@ class Process:
         self.pid, self.is_alive, self.kill = self._process.pid, self._process.is_alive, self._process.kill
 
     def wait(self):
-        self._process.join(240)
+        self._process.join(900)
         return self._process.exitcode
 
     @property

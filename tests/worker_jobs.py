@@ -1,5 +1,6 @@
 """What the tests' own processes run."""
 
+import ctypes
 import json
 import os
 import resource
@@ -105,8 +106,9 @@ def training_on_a_filling_disk(flags, step, limit):
 
 
 def training_without_privileges(flags):
-    if os.geteuid() == 0:
-        os.setuid(65534)
+    if os.geteuid() == 0:  # with its capabilities given up, root obeys a file's mode too
+        version_3_for_this_process, none = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
+        assert ctypes.CDLL(None).capset(version_3_for_this_process, none) == 0
     return train.main(flags)
 
 

@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -52,21 +51,17 @@ def test_a_disk_that_fills_is_named_and_the_run_resumes(data, start, tmp_path, l
     assert [step for step, _ in curves(run)["loss/total"]] == [1, 2, 3, 4]
 
 
-def test_an_unwritable_folder_is_named_and_left_as_it_was(start):
-    with tempfile.TemporaryDirectory() as name:  # where a user without privileges can look
-        folder, run = Path(name), Path(name) / "run"
-        folder.chmod(0o777)
-        settings = TINY | {"validate_every": 0}
-        assert train.main(flags("glyphs", run, **settings, steps=1)) == 0
-        before = (run / "latest.npz").read_bytes()
-        for path in [run, *run.rglob("*")]:
-            path.chmod(0o555)
-        for target in (run, run / "inside"):
-            arguments = flags("glyphs", target, **settings)
-            process = start("worker_jobs:training_without_privileges", arguments, TFADVMETA_CACHE=f"{name}/cache")
-            assert process.wait() == 1
-            assert process.output == f"error: --run_dir={target}: cannot be written (Permission denied)\n"
-        assert (run / "latest.npz").read_bytes() == before
+def test_an_unwritable_folder_is_named_and_left_as_it_was(data, start, tmp_path):
+    run, settings = tmp_path / "run", TINY | {"validate_every": 0}
+    assert train.main(flags(data, run, **settings, steps=1)) == 0
+    before = (run / "latest.npz").read_bytes()
+    for path in [run, *run.rglob("*")]:
+        path.chmod(0o555)
+    for target in (run, run / "inside"):
+        process = start("worker_jobs:training_without_privileges", flags(data, target, **settings))
+        assert process.wait() == 1
+        assert process.output == f"error: --run_dir={target}: cannot be written (Permission denied)\n"
+    assert (run / "latest.npz").read_bytes() == before
 
 
 @pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="reads Linux's account of memory")
