@@ -6,17 +6,15 @@ Trains a robust ordinary classifier from a run's encoder, on a benchmark or a fo
 import sys
 from collections.abc import Sequence
 
-from tfadvmeta import runtime
 from tfadvmeta.cli import command
 from tfadvmeta.training.finetune_config import FinetuneConfig
 
 
 def _finetune(config: FinetuneConfig) -> None:
     config.as_training().require("dataset", "run_dir")
-    runtime.start()
-    from tfadvmeta.training.finetuning import run_finetuning
+    from tfadvmeta import api  # late, so that help and flag errors do not wait for TensorFlow
 
-    run_finetuning(config)
+    api.finetune(config=config)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -85,3 +86,12 @@ def test_evaluate_writes_the_page_and_a_result_that_compare_reads(folder):
     assert "<bdi>&lt;b&gt;&amp;_%</bdi>" in (folder / "r.html").read_text(encoding="utf-8")
     assert "| 2 | 50.00 ± " in api.compare(folder / "r.json", format="markdown", report="again.html")
     assert (folder / "again.html").read_bytes() == (folder / "r.html").read_bytes()
+
+
+def test_the_figure_has_a_curve_for_each_result_under_its_name(folder):
+    name = "_$x$ <b> 鳥.json"
+    saved(folder / name, result("c"))
+    assert compare.main(["a.json", name, "--figure=f.svg"]) == 0
+    texts = {element.text for element in ElementTree.parse(folder / "f.svg").iter()}
+    assert {"a.json", name} <= texts
+    assert compare.main(["a.json", "--figure=f.png"]) == 1

@@ -58,4 +58,8 @@ def build_network(name: str, image_size: int, *, width: int = 64, pools: int = 4
         return ConvBlock(filters, seed=int(random.integers(2**31)), **options)  # type: ignore[arg-type]
 
     images = keras.Input((image_size, image_size, 3))
-    return keras.Model(images, NETWORKS[name](images, block, width, pools), name=name)
+    model = keras.Model(images, NETWORKS[name](images, block, width, pools), name=name)
+    # Keras numbers its names across models, and TensorFlow orders some sums by name: two copies would round apart.
+    for index, layer in enumerate(model.layers):
+        layer.name = f"layer{index}"
+    return model

@@ -18,6 +18,7 @@ class CompareConfig(Settings):
     output: str | None = setting(None, "Write the tables to this file.", main=True)
     papers: bool = setting(False, "Add the figures that the MDAT and MAVRL papers give for the data sets.", main=True)
     report: str | None = setting(None, "Write the HTML report of a single result to this file.", main=True)
+    figure: str | None = setting(None, "Draw each result's F-beta against beta into this .svg file.", main=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -25,6 +26,8 @@ class CompareConfig(Settings):
             raise UserError("name at least one result file, as written by `evaluate --output=result.json`")
         if self.report and len(self.results) > 1:
             raise UserError(f"--report makes the page of one result, and {len(self.results)} were given")
+        if self.figure and Path(self.figure).suffix.lower() != ".svg":
+            raise UserError(f"--figure={self.figure}: the name must end in .svg")
 
     def table_format(self) -> str:
         return self.format or _FORMAT_OF_SUFFIX.get(Path(self.output or "").suffix.lower(), "terminal")

@@ -18,6 +18,10 @@ def run_comparison(config: CompareConfig) -> str:
     _require_safe_outputs(config, paths)
     rows = compare_results(results, config.results, config.papers)
     text = FORMATS[config.table_format()](rows)
+    if config.figure:
+        from tfadvmeta.reports.pictures import f_beta_figure  # late, since nothing else need wait for matplotlib
+
+        _write("figure", config.figure, f_beta_figure(results, config.results))
     if config.output:
         _write("output", config.output, text)
     if config.report:
@@ -32,10 +36,10 @@ def write_report(result: Result, file: str) -> None:
 
 
 def _require_safe_outputs(config: CompareConfig, inputs: list[Path]) -> None:
-    given = {"output": config.output, "report": config.report}
+    given = {"output": config.output, "report": config.report, "figure": config.figure}
     paths = {flag: Path(value).expanduser() for flag, value in given.items() if value}
     if len({path.resolve() for path in paths.values()}) < len(paths):
-        raise UserError(f"--output and --report are both {config.output}; give each its own file")
+        raise UserError(f"{' and '.join(f'--{flag}' for flag in paths)} name the same file; give each its own file")
     for flag, path in paths.items():
         if path.exists() and any(map(path.samefile, inputs)):
             raise UserError(f"--{flag}={path}: is one of the results being read; name another file")

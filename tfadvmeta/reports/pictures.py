@@ -1,10 +1,11 @@
-"""The page's charts, as data URIs.
+"""The page's charts, as data URIs, and `compare`'s figure.
 
-No user's text is drawn: matplotlib would read $x$ as mathematics and lacks most scripts. Names go in the captions.
+matplotlib lacks most scripts, so the page has names in its captions, and the figure leaves its text to the viewer.
 """
 
 import base64
 import io
+import warnings
 from collections.abc import Callable, Sequence
 
 import matplotlib.style
@@ -12,8 +13,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from tfadvmeta.evaluation.result import Cka, EpsilonCurve, FBetaCurve, LossSurface
-from tfadvmeta.evaluation.table import format_epsilon
+from tfadvmeta.errors import UserError
+from tfadvmeta.evaluation.result import Cka, EpsilonCurve, FBetaCurve, LossSurface, Result
+from tfadvmeta.evaluation.statistics import f_beta
+from tfadvmeta.evaluation.table import format_epsilon, printable
 
 BLUE, GREY = "#1f5fa8", "#5b6572"
 _STYLE = {
@@ -62,6 +65,32 @@ def f_beta_curves(curves: Sequence[FBetaCurve]) -> str:
         axes.legend()
 
     return _chart(draw)
+
+
+def f_beta_figure(results: Sequence[Result], names: Sequence[str]) -> str:
+    """MDAT's Figure 2, as SVG: a panel for each data set and epsilon, and in it a curve for each result."""
+    panels: dict[str, dict[int, tuple[float, float]]] = {}
+    for index, result in enumerate(results):
+        for dataset in result["datasets"]:
+            for robust in dataset["robust"]:
+                title = f"{printable(dataset['name'])}, ε = {format_epsilon(robust['epsilon'])}"
+                panels.setdefault(title, {})[index] = dataset["clean"]["accuracy"], robust["accuracy"]
+    if not panels:
+        raise UserError("--figure: no result has a robust accuracy")
+    file, betas, columns = io.StringIO(), np.linspace(0, 2, 41), min(len(panels), 3)
+    rows = -(-len(panels) // columns)
+    as_text = {"svg.fonttype": "none", "text.parse_math": False}
+    with matplotlib.style.context(["default", _STYLE, as_text]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")
+        figure = Figure((4.4 * columns, 3.4 * rows), layout="constrained")
+        for place, (title, curves) in enumerate(panels.items(), 1):
+            axes, lines = figure.add_subplot(rows, columns, place), []
+            for index, pair in curves.items():
+                lines += axes.plot(betas, [100 * f_beta(*pair, beta) for beta in betas], color=f"C{index}")
+            axes.set(title=title, xlabel="β", ylabel="F-beta, %")
+            axes.legend(lines, [printable(names[index]) for index in curves])
+        figure.savefig(file, format="svg", metadata={"Date": None})
+    return file.getvalue()
 
 
 def loss_surface(surface: LossSurface) -> str:

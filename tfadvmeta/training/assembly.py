@@ -1,7 +1,6 @@
 """From a run's settings to its model, objective, tasks and validation."""
 
 import dataclasses
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,18 +10,12 @@ import numpy as np
 import tensorflow as tf
 
 from tfadvmeta.backbones.custom import describe_network, load_network
-from tfadvmeta.classifier import ModelInfo
-from tfadvmeta.data.batches import ImageBatches
-from tfadvmeta.data.episodes import EpisodeSampler, EpisodeShape, ImageChunks
+from tfadvmeta.data.episodes import EpisodeSampler, ImageChunks
 from tfadvmeta.data.image_set import ImageSet
 from tfadvmeta.data.sources import (
-    MissingSplit,
     class_keys,
     default_image_size,
-    has_class_split,
     is_named,
-    load_images,
-    load_split,
 )
 from tfadvmeta.errors import UserError
 from tfadvmeta.evaluation.overlap import image_digests
@@ -33,9 +26,9 @@ from tfadvmeta.objectives.averaging import Averaging
 from tfadvmeta.objectives.base import Objective
 from tfadvmeta.objectives.build import build_objective
 from tfadvmeta.objectives.tasks import TaskObjective
-from tfadvmeta.store.run_folder import RunFolder
-from tfadvmeta.training.budget import CHUNK, validation_size
+from tfadvmeta.training.budget import validation_size
 from tfadvmeta.training.config import TrainConfig
+from tfadvmeta.training.datasets import load_datasets, training_tasks, validation_tasks
 from tfadvmeta.training.warm_start import inherit_architecture, warm_start
 
 
@@ -50,6 +43,7 @@ class Assembly:
     robust_weight: float  # of robust accuracy against clean, in choosing the best checkpoint
     data: dict[str, Any]  # for the run's record
     introduction: list[str]
+    warnings: tuple[str, ...]
 
 
 def resolve(config: TrainConfig, network: keras.Model | None) -> tuple[TrainConfig, keras.Model | None]:
@@ -75,16 +69,12 @@ def resolve(config: TrainConfig, network: keras.Model | None) -> tuple[TrainConf
 
 def assemble(config: TrainConfig, network: keras.Model | None, earlier: dict[str, Any] | None) -> Assembly:
     """Takes what `resolve` returns, and the record of the run that is continued. Writes nothing to the run folder."""
-    train, val = load_images_for(config, "train"), _validation_set(config)
-    data = {"train": train.fingerprint, "val": val and val.fingerprint, "note": train.note}
-    if earlier and any(earlier["data"][split] != data[split] for split in ("train", "val")):
-        difference = f"the images of --dataset={config.dataset} are not the ones it was trained on"
-        raise RunFolder(str(config.run_dir)).conflict(difference)
-    tasks, classes = _training_tasks(train, config), len(train.class_names)
-    validation = _validation_tasks(val, config) if val else None
+    datasets = load_datasets(config, earlier)
+    train, classes = datasets.train, len(datasets.train.class_names)
+    tasks, validation = training_tasks(train, config), validation_tasks(datasets.val, config) if datasets.val else None
 
     trained = model = build_learner(config, network, classes)
-    origin = warm_start(trained, config, train) if config.init_from else ModelInfo()
+    origin = warm_start(trained, config, train) if config.init_from else {}
     method = build_objective(trained, config, classes)
     objective: Objective = method
     if config.averaging:
@@ -103,57 +93,20 @@ def assemble(config: TrainConfig, network: keras.Model | None, earlier: dict[str
         validation_size=earlier["validation"] if earlier else validation_size(method.passes, config, most),
         # Choosing an undefended baseline by its robustness would defend it a little.
         robust_weight=0.5 if method.attacks else 0.0,
-        data=data | _what_it_saw(train, origin),
+        data=datasets.fingerprints() | {"note": train.note} | _what_it_saw(train, origin),
         introduction=_introduction(method, train),
+        warnings=datasets.warnings,
     )
 
 
-def load_images_for(config: TrainConfig, split: str) -> ImageSet:
-    """A few-shot model needs splits by class, and an ordinary classifier splits by image."""
-    assert config.dataset and config.image_size
-    pretraining = config.batches != "episodes" and not has_class_split(config.dataset) and split == "train"
-    load = load_images if config.learner == "linear" or pretraining else load_split
-    return load(config.dataset, split, data_dir=config.data_dir, image_size=config.image_size)
-
-
-def _what_it_saw(train: ImageSet, origin: ModelInfo) -> dict[str, Any]:
+def _what_it_saw(train: ImageSet, origin: dict[str, Any]) -> dict[str, Any]:
     """With what the model that it started from saw, so that `evaluate` keeps both out of a test."""
-    digests = image_digests(train)
+    digests, inherited = image_digests(train), origin.get("image_digests", "")
     return {
         "class_names": train.class_names,
-        "class_keys": tuple(dict.fromkeys((*class_keys(train), *origin.train_classes))),
-        "image_digests": origin.train_images if digests in origin.train_images else origin.train_images + digests,
+        "class_keys": tuple(dict.fromkeys((*class_keys(train), *origin.get("class_keys", ())))),
+        "image_digests": inherited if digests in inherited else inherited + digests,
     }
-
-
-def _training_tasks(train: ImageSet, config: TrainConfig) -> EpisodeSampler | ImageBatches:
-    if config.batches == "episodes":
-        return EpisodeSampler(train, EpisodeShape(config.ways, config.shots, config.queries), config.seed)
-    if config.batches == "labelled" and len(train.class_names) < 2:
-        raise UserError(f"--dataset={config.dataset}: a classifier needs at least 2 classes to train on")
-    # A repeated image would be its own negative.
-    if config.batches == "unlabelled" and config.batch_size > len(train.labels):
-        raise UserError(f"--batch_size={config.batch_size}: {train.name} has {len(train.labels)} training images")
-    return ImageBatches(train, config.batch_size, config.seed)
-
-
-def _validation_tasks(val: ImageSet, config: TrainConfig) -> EpisodeSampler | ImageChunks:
-    # The seed is fixed so that runs of any seed validate on the same tasks.
-    if config.learner == "linear":
-        return ImageChunks(val, CHUNK, 0)
-    return EpisodeSampler(val, EpisodeShape(config.ways, config.shots, config.queries), 0)
-
-
-def _validation_set(config: TrainConfig) -> ImageSet | None:
-    if not config.validation_interval:
-        return None
-    try:
-        return load_images_for(config, "val")
-    except MissingSplit as error:
-        if config.validate_every:
-            raise UserError(f"--validate_every={config.validate_every}: {error}") from None
-        print(f"warning: training without validation: {error}", file=sys.stderr)
-        return None
 
 
 def _introduction(objective: TaskObjective, train: ImageSet) -> list[str]:

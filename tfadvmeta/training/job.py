@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -41,6 +42,8 @@ def _run(config: TrainConfig, network: keras.Model | None, cluster: Cluster) -> 
     share = deal.share(cluster.index)
     copies = cluster.on_each_device(lambda: assemble(config, network, earlier), most=len(share) or 1)
     parts = copies[0]
+    for warning in parts.warnings if cluster.is_chief else ():
+        tqdm.write(f"warning: {warning}", sys.stderr)
     require_alike(cluster, {f"the {split} images": parts.data[split] for split in ("train", "val")})
     loop = _build_loop(config, run, copies, share, cluster, say)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Any
 
 from tfadvmeta.classifier import ModelInfo
 from tfadvmeta.data.batches import ImageBatches
@@ -41,9 +42,16 @@ def inherit_architecture(config: TrainConfig) -> TrainConfig:
     )
 
 
-def warm_start(learner: Learner, config: TrainConfig, train: ImageSet) -> ModelInfo:
-    """Copies the encoder, and the head where it means the same. Returns what the origin remembers."""
-    origin, info = load_run(_origin(config).path)
+def warm_start(learner: Learner, config: TrainConfig, train: ImageSet) -> dict[str, Any]:
+    """Returns the record of what the origin was trained on. A run that resumes gets its weights from the loop."""
+    origin = _origin(config)
+    if origin.path != RunFolder(str(config.run_dir)).path:
+        _copy(*load_run(origin.path), learner, config, train)
+    return origin.read()["data"]
+
+
+def _copy(origin: Learner, info: ModelInfo, learner: Learner, config: TrainConfig, train: ImageSet) -> None:
+    """The encoder, and the head where it means the same."""
     same_head = type(origin) is type(learner) and info.class_names in ((), train.class_names)
     theirs = origin.variables if same_head else origin.encoder_variables
     for name, variable in learner.variables.items():
@@ -53,4 +61,3 @@ def warm_start(learner: Learner, config: TrainConfig, train: ImageSet) -> ModelI
         encoder, images = learner.encoder, ImageBatches(train, MOMENT_IMAGES, config.seed)[0].query_images
         for variable, value in zip(encoder.moments, encoder(read(encoder.weights), None, images).moments, strict=True):
             variable.assign(value)
-    return info
