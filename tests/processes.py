@@ -7,6 +7,9 @@ import multiprocessing
 import os
 import socket
 import sys
+import threading
+
+from tqdm import tqdm
 
 _SERVER = multiprocessing.get_context("forkserver")
 _SERVER.set_forkserver_preload(["tfadvmeta.api"])
@@ -38,6 +41,7 @@ def _child(target, arguments, environment, log):
     with log.open("w") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a killed process would leave behind
     sys.stdout.reconfigure(line_buffering=True)
     module, name = target.split(":")
     sys.exit(getattr(importlib.import_module(module), name)(*arguments))

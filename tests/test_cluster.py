@@ -108,6 +108,7 @@ def test_a_worker_that_never_comes_or_a_port_in_use_ends_the_wait(start):
     ]
     for worker in lonely:
         assert worker.wait() == 1
+        assert worker.output.count("TF_CONFIG={} runs alone") == 1
         assert "did not appear at 127.0.0.1:" in worker.output
     with socket.create_server(("127.0.0.1", 0)) as taken:
         ports = [taken.getsockname()[1], *processes.free_ports(1)]

@@ -9,6 +9,7 @@ import os
 import re
 import signal
 import socket
+import sys
 import threading
 import time
 from collections.abc import Mapping
@@ -112,14 +113,16 @@ def _wait_for_all(roster: Roster, patience: int) -> None:
         listener = socket.create_server(("", port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, OverflowError) as error:
         raise UserError(f"this worker cannot listen at {roster.addresses[roster.own]} ({error})") from None
-    deadline = time.monotonic() + patience
+    started, told = time.monotonic(), False
     with listener:
-        for index, place in enumerate(places):
-            while index != roster.own and (error_text := _knock(place)):
-                if time.monotonic() > deadline:
-                    raise UserError(
-                        f"worker {index} did not appear at {roster.addresses[index]} within {patience} s ({error_text})"
-                    )
+        for index, (place, address) in enumerate(zip(places, roster.addresses, strict=True)):
+            while index != roster.own and (cause := _knock(place)):
+                waited = time.monotonic() - started
+                if waited > patience:
+                    raise UserError(f"worker {index} did not appear at {address} within {patience} s ({cause})")
+                if waited > patience / 10 and not told:
+                    print(f"Waiting for worker {index} at {address}. TF_CONFIG={{}} runs alone.", file=sys.stderr)
+                    told = True
                 time.sleep(0.1)
 
 

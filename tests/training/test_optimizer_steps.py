@@ -100,14 +100,21 @@ def test_xla_on_several_tasks_at_once_gives_the_same_step_and_neither_retraces()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", ["mdat", "mavrl"])
-def test_mixed_precision_follows_the_float32_step(method):
-    settings = {"method": method, "attack_steps": 1, "augmentation": "none"}
-    scalars, gradient, _ = small_step(2, **settings)
-    for precision, xla in (("mixed_float16", True), ("mixed_bfloat16", False)):
-        half_scalars, half_gradient, _ = small_step(2, **settings, precision=precision, xla=xla)
-        assert half_scalars["loss/total"] == pytest.approx(scalars["loss/total"], rel=0.05)
-        assert 0.9 < cosine(gradient, half_gradient) < 1 - 1e-7
+@pytest.mark.parametrize(
+    ("settings", "half"),
+    [
+        ({"method": "at", "learner": "prototypes"}, {"precision": "mixed_float16", "xla": True}),
+        ({"method": "nt", "learner": "metasgd", "inner_rate": 0.1}, {"precision": "mixed_bfloat16"}),
+    ],
+)
+def test_mixed_precision_follows_the_float32_step(settings, half):
+    (scalars, gradient, _), (half_scalars, half_gradient, _) = (
+        small_step(1, **settings),
+        small_step(1, **settings | half),
+    )
+    assert half_scalars["loss/total"] == pytest.approx(scalars["loss/total"], rel=0.05)
+    assert np.linalg.norm(half_gradient) == pytest.approx(np.linalg.norm(gradient), rel=0.2)
+    assert cosine(gradient, half_gradient) > 0.9 and np.abs(gradient - half_gradient).max() > 1e-5
 
 
 class HalfSlope(Slope):

@@ -109,7 +109,7 @@ def test_a_chief_that_falls_silent_ends_the_others(data, start, tmp_path):
     start(TRAINING, arguments, 1, (2, signal.SIGSTOP), **chief)
     worker = start(TRAINING, arguments, **other)
     assert worker.wait() == 1
-    assert worker.output.startswith("error: lost contact with")
+    assert worker.output.splitlines()[-1].startswith("error: lost contact with")
 
 
 @pytest.mark.slow
