@@ -103,8 +103,8 @@ def test_xla_on_several_tasks_at_once_gives_the_same_step_and_neither_retraces()
 @pytest.mark.parametrize(
     ("settings", "half"),
     [
-        ({"method": "at", "learner": "prototypes"}, {"precision": "mixed_float16", "xla": True}),
-        ({"method": "nt", "learner": "metasgd", "inner_rate": 0.1}, {"precision": "mixed_bfloat16"}),
+        ({"method": "at", "learner": "prototypes"}, {"precision": "mixed_bfloat16", "xla": True}),
+        ({"method": "nt", "learner": "metasgd", "inner_rate": 0.1}, {"precision": "mixed_float16"}),
     ],
 )
 def test_mixed_precision_follows_the_float32_step(settings, half):

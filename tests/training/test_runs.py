@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorflow.tsl.profiler.protobuf import xplane_pb2
 from training.outcomes import assert_same_run, flags, record
 
-from tfadvmeta import train
+from tfadvmeta import api, train
 from tfadvmeta.errors import UserError
 from tfadvmeta.store.models import load_run
 from tfadvmeta.store.run_folder import RunFolder
@@ -171,3 +172,12 @@ def test_damaged_runs_are_named(run, name, content, message):
     (run / name).write_bytes(content)
     with pytest.raises(UserError, match=message):
         load_run(run)
+
+
+def test_a_run_of_the_first_release_is_extended(tmp_path):
+    run = shutil.copytree(Path(__file__).resolve().parents[1] / "stored" / "format1" / "dn4", tmp_path / "run")
+    settings = json.loads((run / "run.json").read_text())["config"] | {"run_dir": run, "steps": 4}
+    stored = (run / "latest.npz").read_bytes()
+    assert api.train(**settings).step == 4
+    assert np.load(run / "latest.npz")["optimizer0"] == 4  # Adam's count went on
+    assert (run / "previous.npz").read_bytes() == stored

@@ -62,7 +62,7 @@ class Loop:
     _summaries: Summaries | None = None  # on the chief
 
     def restore(self) -> None:
-        self._record = self.cluster.on_chief(self.keeper.restore) or {}
+        self._record = self.cluster.on_chief(lambda: self.keeper.restore() or {})
         self.progress = Progress(**self._record.get("progress", {}))
         self.stepper.loss_scale = self._record.get("loss_scale", self.stepper.loss_scale)
         broadcast(self.cluster, list(self.keeper.variables.values()))
