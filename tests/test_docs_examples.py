@@ -114,6 +114,12 @@ def test_adding_a_method(workplace):
 
 
 @pytest.mark.slow
+def test_training_without_episodes(workplace):
+    follow("docs/whole_class.md")
+    assert (workplace / "SAVED" / "saved_model.pb").exists()
+
+
+@pytest.mark.slow
 def test_the_readme(workplace):
     shutil.copy(ROOT / "tests" / "stored" / "format1" / "result.json", "other.json")
     shutil.copytree("archive", "photos", dirs_exist_ok=True)

@@ -207,6 +207,14 @@ def test_a_self_supervised_attack_climbs_its_score_within_the_ball(method):
     assert seen == [(True, pytest.approx(EPSILON, abs=1e-6))]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["noisy_fgsm", "trades", "rocl", "acl", "byorl"])
+def test_a_gpus_compiled_task_gives_the_same_loss(method):
+    objective, task = prepared(method=method, augmentation=None, attack_steps=1)
+    compiled = tf.function(objective, jit_compile=True, autograph=False)(task, SEED).terms
+    assert {name: float(value) for name, value in compiled.items()} == pytest.approx(terms(objective, task), rel=0.02)
+
+
 @pytest.mark.parametrize(("share", "expected"), [(1, 3.0), (0.5, (5 / 3 + 6) / 2), (1e-9, 6.0)])
 def test_averaging_weighs_later_steps_more(share, expected):
     """After 1, 2 and 6: the mean, or 1 + (2 - 1)/1.5 and then half of the way to 6."""
