@@ -29,6 +29,7 @@ from tfadvmeta.objectives.tasks import TaskObjective
 from tfadvmeta.training.budget import validation_size
 from tfadvmeta.training.config import TrainConfig
 from tfadvmeta.training.datasets import load_datasets, training_tasks, validation_tasks
+from tfadvmeta.training.moments import moment_setter
 from tfadvmeta.training.warm_start import inherit_architecture, warm_start
 
 
@@ -38,6 +39,7 @@ class Assembly:
     objective: Objective
     trainable: list[tf.Variable]
     task: Callable[[int], Any]  # a pure function of the task's number
+    settle: Callable[[], None] | None  # readies the model to be validated or kept
     validation: EpisodeSampler | ImageChunks | None
     validation_size: dict[str, int]
     robust_weight: float  # of robust accuracy against clean, in choosing the best checkpoint
@@ -82,12 +84,15 @@ def assemble(config: TrainConfig, network: keras.Model | None, earlier: dict[str
         for name, variable in model.variables.items():
             variable.assign(trained.variables[name])
         objective = Averaging(method, trained.variables, model.variables, config.averaging)
+    # Running moments lag the weights. A few-shot head is fitted under them, but a fixed one can fall to chance.
+    fixed_head = config.learner == "linear" and not config.linear_only
     most = len(validation) if isinstance(validation, ImageChunks) else 1000
     return Assembly(
         model=model,
         objective=objective,
         trainable=method.trainable,
         task=lambda number: method.task(tasks[number], np.random.default_rng([config.seed, number, 1])),
+        settle=moment_setter(model.encoder, train, config) if fixed_head else None,
         validation=validation,
         # An extended run keeps its validation episodes, so that its scores stay comparable.
         validation_size=earlier["validation"] if earlier else validation_size(method.passes, config, most),

@@ -88,6 +88,7 @@ def _build_loop(
         keeper=Keeper(run, parts.model.variables, stepper.variables),
         stepper=stepper,
         batch=parts.task,
+        settle=parts.settle,
         share=share,
         copy_to_devices=copier(*(copy.model.variables | copy.objective.variables for copy in copies)),
         selection=selection,

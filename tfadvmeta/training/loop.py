@@ -53,6 +53,7 @@ class Loop:
     keeper: Keeper
     stepper: Stepper
     batch: Callable[[int], Any]  # a pure function of the batch's number
+    settle: Callable[[], None] | None  # before each validation, and after the last step
     share: Sequence[int]  # this worker's positions among a step's batches
     copy_to_devices: Callable[[], None]
     selection: Selection | None
@@ -130,9 +131,11 @@ class Loop:
                 scalars = self.stepper(batches, rate)
         except FloatingPointError:
             raise self._diverged(progress.step + 1) from None
+        progress.step += 1
+        if self.settle and (progress.step == config.steps or self._validation_due()):
+            self.settle()
         self.copy_to_devices()
         seconds = time.perf_counter() - started
-        progress.step += 1
         progress.training_seconds += seconds
         return scalars | {"train/learning_rate": rate, "speed/tasks_per_second": config.tasks_per_step / seconds}
 

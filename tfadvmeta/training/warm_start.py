@@ -5,16 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from tfadvmeta.classifier import ModelInfo
-from tfadvmeta.data.batches import ImageBatches
 from tfadvmeta.data.image_set import ImageSet
 from tfadvmeta.errors import UserError
-from tfadvmeta.learners.base import Learner, read
+from tfadvmeta.learners.base import Learner
 from tfadvmeta.learners.config import ModelConfig
 from tfadvmeta.store.models import architecture, load_run, open_run
 from tfadvmeta.store.run_folder import RunFolder
 from tfadvmeta.training.config import TrainConfig
-
-MOMENT_IMAGES = 256
+from tfadvmeta.training.moments import moment_setter
 
 
 def _origin(config: TrainConfig) -> RunFolder:
@@ -58,6 +56,4 @@ def _copy(origin: Learner, info: ModelInfo, learner: Learner, config: TrainConfi
         if name in theirs and theirs[name].shape == variable.shape:
             variable.assign(theirs[name])
     if learner.stores_moments and not origin.stores_moments:
-        encoder, images = learner.encoder, ImageBatches(train, MOMENT_IMAGES, config.seed)[0].query_images
-        for variable, value in zip(encoder.moments, encoder(read(encoder.weights), None, images).moments, strict=True):
-            variable.assign(value)
+        moment_setter(learner.encoder, train, config)()
