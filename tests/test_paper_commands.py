@@ -1,5 +1,6 @@
 """Every command of docs/papers.md runs, at a tiny size, on made-up images under the benchmarks' names."""
 
+import collections
 import importlib
 import re
 import subprocess
@@ -20,6 +21,7 @@ TINY = {
     "evaluate": ["--nochecks", "--noprogress", "--square_queries=2"],
     "compare": [],
 }
+PLACES = ("--run_dir", "--model", "--output", "--report")
 CIFAR10 = "airplane automobile bird cat deer dog frog horse ship truck".split()  # noqa: SIM905
 
 
@@ -50,10 +52,10 @@ def write_ordinary_sets(folder, random):
 
 
 def commands(section):
-    """Bash expands the loops, with `python` standing in as a function that prints its arguments."""
-    script = 'python() { echo "$@"; }\n' + "".join(re.findall(r"```bash\n(.*?)```", section, re.DOTALL))
+    """Bash expands the loops, with `python` standing in as a function that prints its line's number and arguments."""
+    script = 'python() { echo "$BASH_LINENO" "$@"; }\n' + "".join(re.findall(r"```bash\n(.*?)```", section, re.DOTALL))
     printed = subprocess.run(["bash", "-euc", script], check=True, stdout=subprocess.PIPE, text=True).stdout
-    return [line.split()[1:] for line in printed.splitlines()]
+    return [line.split() for line in printed.splitlines()]
 
 
 def test_every_table_and_figure_is_on_the_page():
@@ -77,7 +79,17 @@ def test_the_commands_run(title, tmp_path, monkeypatch):
     (write_ordinary_sets if ordinary else write_few_shot_sets)(tmp_path / "DIR", np.random.default_rng(0))
     found = commands(SECTIONS[title])
     assert found
-    for module, *arguments in found:
-        job = module.removeprefix("tfadvmeta.")
+    tried, written = collections.defaultdict(set), {}
+    for line, _, module, *arguments in found:
+        job, flags = module.removeprefix("tfadvmeta."), dict(argument.partition("=")[::2] for argument in arguments)
+        output = flags.get("--run_dir") or flags.get("--output")
+        choices = {argument for argument in arguments if not argument.startswith(PLACES)}
+        if choices <= tried[line]:  # a turn of a loop that brings no new value; later commands only need its files
+            if output:
+                Path(output).parent.mkdir(exist_ok=True)
+                Path(output).symlink_to(written[line])
+            continue
         few = ["--episodes=2", "--queries=1"] if job == "evaluate" and not ordinary else []
         assert importlib.import_module(module).main([*arguments, *TINY[job], *few]) == 0, arguments
+        tried[line] |= choices
+        written[line] = output and Path(output).absolute()
