@@ -1,8 +1,12 @@
 """Starts TensorFlow quietly and on its fast path."""
 
+import contextlib
+import contextvars
 import importlib
 import os
 import sys
+from collections.abc import Iterator
+from typing import Any
 
 
 def start() -> None:
@@ -29,3 +33,13 @@ def start() -> None:
 def under_xla() -> bool:
     """Whether the code being traced will be compiled as a whole."""
     return importlib.import_module("tensorflow").__internal__.get_enclosing_xla_context() is not None
+
+
+@contextlib.contextmanager
+def scoped(variable: contextvars.ContextVar[Any], value: Any) -> Iterator[None]:
+    """For a mode that holds while something is traced, on this thread alone."""
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)

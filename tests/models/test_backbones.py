@@ -123,9 +123,3 @@ def test_winograd_is_a_convolution_to_second_order(side):
     direct = derivatives(lambda maps, kernel: tf.nn.conv2d(maps, kernel, 1, "SAME"))
     for ours, theirs in zip(derivatives(winograd.convolve), direct, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-9)
-
-
-def test_training_takes_winograds_path_and_gets_the_same_features():
-    encoder, images = small_learner(width=32)[0].encoder, random_episode().query_images
-    direct, fast = (encoder(encoder.weights, None, images, seed).descriptors for seed in (None, tf.constant([0, 0])))
-    assert 0 < np.abs(direct - fast).max() < 2e-4

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import keras
 import numpy as np
 
-from tfadvmeta.backbones.layers import ConvBlock, Join
+from tfadvmeta.backbones.layers import ConvBlock, Join, SmoothBlock
 from tfadvmeta.errors import UserError
 
 Block = Callable[..., ConvBlock]
@@ -40,8 +40,19 @@ def _resnet18(features: keras.KerasTensor, block: Block, width: int, pools: int)
     return features
 
 
+def _resnet9(features: keras.KerasTensor, block: Block, width: int, pools: int) -> keras.KerasTensor:
+    """Most of its work is on small, wide maps, where a CPU is at its fastest."""
+    block = functools.partial(block, kind=SmoothBlock)
+    features = block(width, size=4, stride=2 if pools else 1)(features)
+    for stage in (1, 2):
+        features = block(width * 2**stage, pool=stage < pools)(features)
+        features = features + block(width * 2**stage)(block(width * 2**stage)(features))
+    return keras.layers.AveragePooling2D(2)(features) if pools > 3 else features
+
+
 NETWORKS: dict[str, Callable[..., keras.KerasTensor]] = {
     "conv4": _conv4,
+    "resnet9": _resnet9,
     "resnet12": functools.partial(_resnet12, growth=(1, 2, 4, 8)),
     "resnet12_wide": functools.partial(_resnet12, growth=(1, 2.5, 5, 10)),
     "resnet18": _resnet18,
@@ -54,8 +65,8 @@ def build_network(name: str, image_size: int, *, width: int = 64, pools: int = 4
         raise UserError(f"--image_size={image_size}: {name} needs at least {2**pools} pixels")
     random = np.random.default_rng(seed)
 
-    def block(filters: int, **options: object) -> ConvBlock:
-        return ConvBlock(filters, seed=int(random.integers(2**31)), **options)  # type: ignore[arg-type]
+    def block(filters: int, kind: type[ConvBlock] = ConvBlock, **options: object) -> ConvBlock:
+        return kind(filters, seed=int(random.integers(2**31)), **options)  # type: ignore[arg-type]
 
     images = keras.Input((image_size, image_size, 3))
     model = keras.Model(images, NETWORKS[name](images, block, width, pools), name=name)

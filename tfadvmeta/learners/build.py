@@ -52,7 +52,7 @@ def _build_encoder(config: ModelConfig, network: keras.Model | None) -> Encoder:
     assert size is not None
     if network is None and config.backbone in NETWORKS:
         network = build_network(config.backbone, size, width=config.width, pools=config.pool_count, seed=config.seed)
-        return Encoder(network, size, flatten=config.backbone == "conv4" and config.pool_count > 2)
+        return Encoder(network, size, flatten=config.backbone in ("conv4", "resnet9") and config.pool_count > 2)
     if network is None:
         network = load_network(Path(config.backbone))
     return Encoder(with_measurable_batch_norm(network, size), size, flatten=False)

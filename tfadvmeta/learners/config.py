@@ -5,7 +5,7 @@ import dataclasses
 from tfadvmeta.errors import UserError
 from tfadvmeta.settings import Settings, setting
 
-BACKBONES = ("conv4", "resnet12", "resnet12_wide", "resnet18")
+BACKBONES = ("conv4", "resnet9", "resnet12", "resnet12_wide", "resnet18")
 GRADIENT_LEARNERS = ("maml", "fomaml", "metasgd")
 HEADS = ("dn4", "prototypes", "ridge", "cosine")  # few-shot heads that need no training, and so suit any encoder
 LEARNERS = (*HEADS, *GRADIENT_LEARNERS, "linear")

@@ -3,6 +3,7 @@
 import tensorflow as tf
 
 from tfadvmeta.backbones.encoder import Encoder, Features, Tensors
+from tfadvmeta.fusion import fused
 from tfadvmeta.learners.base import MetricLearner
 from tfadvmeta.learners.neighbours import nearest
 from tfadvmeta.learners.shots import balanced_rounds, steadied, trust
@@ -35,21 +36,30 @@ class DN4(MetricLearner):
 
     def head_logits(self, head: Tensors, features: Features) -> tf.Tensor:
         pools, owners, class_trust = head
-        _, positions, channels = features.descriptors.shape
-        count, pool_size = tf.shape(pools)[0], tf.shape(pools)[1]
-        queries = tf.math.l2_normalize(tf.reshape(features.descriptors, [-1, channels]), -1)
-        winners = nearest(queries, pools, self.neighbours) + (tf.range(count) * pool_size)[:, None]
+        descriptors = features.descriptors
+        queries = tf.math.l2_normalize(descriptors, -1)
+        winners = nearest(tf.reshape(queries, [-1, queries.shape[-1]]), pools, self.neighbours)
         # Only the winners are differentiated: a logit is linear in their sum.
-        sums = _sum_rows(tf.reshape(pools, [-1, channels]), tf.reshape(winners, [-1, self.neighbours]))
-        cosines = tf.reduce_sum(tf.reshape(sums, [-1, count, channels]) * queries[:, None], -1)
-        by_pool = tf.reduce_sum(tf.reshape(cosines, [-1, positions, count]), 1)
+        sums = fused(_summed_winners, pools, winners, sized_by=queries)
+        by_pool = fused(_summed_products, queries, sums)
         logits = tf.transpose(tf.math.unsorted_segment_mean(tf.transpose(by_pool), owners, tf.size(class_trust)))
-        return tf.ensure_shape(steadied(logits, class_trust), [features.descriptors.shape[0], class_trust.shape[0]])
+        return tf.ensure_shape(steadied(logits, class_trust), [descriptors.shape[0], class_trust.shape[0]])
 
 
-def _sum_rows(table: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
-    """`table[rows].sum(1)`. The sparse op, which XLA lacks, never holds the gathered rows."""
-    if under_xla():
-        return tf.reduce_sum(tf.gather(table, rows), 1)
-    flat = tf.reshape(rows, [-1])
-    return tf.sparse.segment_sum(table, flat, tf.range(tf.size(flat)) // rows.shape[1])
+def _summed_winners(pools: tf.Tensor, winners: tf.Tensor) -> tf.Tensor:
+    """[rows, pools, channels], from places [rows, pools, k]."""
+    count, size, channels = tf.shape(pools)[0], tf.shape(pools)[1], pools.shape[-1]
+    rows = winners + (tf.range(count) * size)[:, None]
+    if under_xla():  # a reshape for each, or TensorFlow would copy their sparse gradients into one
+        return tf.add_n([tf.gather(tf.reshape(pools, [-1, channels]), each) for each in tf.unstack(rows, axis=-1)])
+    # The sparse op, which XLA lacks, never holds the gathered rows.
+    segments = tf.range(tf.size(rows)) // winners.shape[-1]
+    sums = tf.sparse.segment_sum(tf.reshape(pools, [-1, channels]), tf.reshape(rows, [-1]), segments)
+    return tf.reshape(sums, [-1, count, channels])
+
+
+def _summed_products(queries: tf.Tensor, sums: tf.Tensor) -> tf.Tensor:
+    """[n, pools], from descriptors [n, positions, channels]."""
+    _, positions, channels = queries.shape
+    sums = tf.reshape(sums, [-1, positions, tf.shape(sums)[1], channels])
+    return tf.reduce_sum(tf.reduce_sum(sums * queries[:, :, None], -1), 1)

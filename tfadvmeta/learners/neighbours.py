@@ -2,25 +2,23 @@
 
 import contextlib
 import contextvars
-from collections.abc import Iterator
+import functools
 
 import tensorflow as tf
 
-from tfadvmeta.runtime import under_xla
+from tfadvmeta.fusion import compiled
+from tfadvmeta.runtime import scoped, under_xla
 
 # A tile's similarities stay in the processor's cache, and a fixed size compiles once whatever the number of queries.
 TILE_ROWS = 128
+GROUP = 8
+_NO_COSINE = -1.01
 _WITHOUT_XLA = contextvars.ContextVar("without_xla", default=False)
 
 
-@contextlib.contextmanager
-def without_xla() -> Iterator[None]:
+def without_xla() -> contextlib.AbstractContextManager[None]:
     """What is traced within this uses plain operations, since TensorFlow Serving has XLA off on a CPU."""
-    token = _WITHOUT_XLA.set(True)
-    try:
-        yield
-    finally:
-        _WITHOUT_XLA.reset(token)
+    return scoped(_WITHOUT_XLA, True)
 
 
 def nearest(queries: tf.Tensor, pools: tf.Tensor, k: int) -> tf.Tensor:
@@ -30,11 +28,18 @@ def nearest(queries: tf.Tensor, pools: tf.Tensor, k: int) -> tf.Tensor:
     """
     queries, pools = tf.stop_gradient(queries), tf.stop_gradient(pools)
     rows, channels = tf.shape(queries)[0], queries.shape[-1]
+    if _WITHOUT_XLA.get():
+        search = functools.partial(_plain, pools=pools, k=k)
+    else:
+        positions = tf.shape(pools)[1]
+        groups = tf.maximum(-(-positions // GROUP), k)
+        padded = tf.pad(pools, [[0, 0], [0, GROUP * groups - positions], [0, 0]])
+        real = tf.reshape(tf.range(GROUP * groups) < positions, [GROUP, groups])
+        search = functools.partial(_top_positions, pools=padded, real=real, k=k)
     if under_xla():
-        return _top_positions(queries, pools, k)
+        return search(queries)
     tiles = tf.reshape(tf.pad(queries, [[0, -rows % TILE_ROWS], [0, 0]]), [-1, TILE_ROWS, channels])
-    search = _plain if _WITHOUT_XLA.get() else _compiled
-    found = tf.map_fn(lambda tile: search(tile, pools, k), tiles, fn_output_signature=tf.int32, parallel_iterations=4)
+    found = tf.map_fn(search, tiles, fn_output_signature=tf.int32, parallel_iterations=4)
     return tf.reshape(found, [-1, tf.shape(pools)[0], k])[:rows]
 
 
@@ -43,23 +48,39 @@ def _plain(queries: tf.Tensor, pools: tf.Tensor, k: int) -> tf.Tensor:
     return tf.math.top_k(tf.reshape(cosines, [TILE_ROWS, tf.shape(pools)[0], -1]), k, sorted=False).indices
 
 
-def _top_positions(queries: tf.Tensor, pools: tf.Tensor, k: int) -> tf.Tensor:
-    """k passes of max, which vectorise where `top_k` does not, over keys that hold a cosine and its position.
+@compiled
+def _top_positions(queries: tf.Tensor, pools: tf.Tensor, real: tf.Tensor, k: int) -> tf.Tensor:
+    """The k largest lie in the k groups with the largest maxima, so all the cosines are read only once.
 
-    A key is the cosine in fixed point with the position in its low bits, so cosines closer than
-    positions / 2**29 count as tied. Read as floats, which compare faster, the keys keep their order.
+    `real` is [GROUP, groups], and false where `pools` was padded to that size.
     """
-    ways, positions, channels = tf.unstack(tf.shape(pools))
-    cosines = tf.matmul(tf.reshape(pools, [-1, channels]), queries, transpose_b=True)
-    fixed = tf.cast((tf.reshape(cosines, [ways, positions, -1]) + 1.01) * (0.49 * 2**31), tf.int32)
-    position = tf.range(positions)[:, None]
-    powers = 2 ** tf.range(24)
-    span = tf.reduce_min(tf.where(powers >= positions, powers, powers[-1]))
-    keys = tf.bitcast((fixed & -span) | position, tf.float32)
+    ways, groups, rows = tf.shape(pools)[0], tf.shape(real)[1], tf.shape(queries)[0]
+    cosines = tf.matmul(tf.reshape(pools, [-1, queries.shape[-1]]), queries, transpose_b=True)
+    grouped = tf.reshape(cosines, [ways, GROUP, groups, rows])
+    maxima = functools.reduce(tf.maximum, [tf.where(real[n, :, None], grouped[:, n], _NO_COSINE) for n in range(GROUP)])
+    candidates = tf.reshape(_largest(maxima, k)[:, None] + groups * tf.range(GROUP)[:, None, None], [ways, -1, rows])
+    values = _pick(tf.reshape(cosines, [ways, -1, rows]), candidates)
+    values = tf.where(candidates < tf.math.count_nonzero(real, dtype=tf.int32), values, _NO_COSINE)
+    return tf.transpose(_pick(candidates, _largest(values, k)), [2, 0, 1])
+
+
+def _pick(values: tf.Tensor, places: tf.Tensor) -> tf.Tensor:
+    """NumPy's `take_along_axis(values, places, 1)`."""
+    ways, count, rows = tf.unstack(tf.shape(values))
+    return tf.gather(tf.reshape(values, [-1]), (tf.range(ways)[:, None, None] * count + places) * rows + tf.range(rows))
+
+
+def _largest(cosines: tf.Tensor, k: int) -> tf.Tensor:
+    """Places along axis 1, by k passes of max, which vectorise where `top_k` does not.
+
+    A key is the cosine in fixed point with its place in the low bits, so cosines closer than
+    places / 2**29 count as tied. Read as floats, which compare faster, the keys keep their order.
+    """
+    count, powers = tf.shape(cosines)[1], 2 ** tf.range(24)
+    span = tf.reduce_min(tf.where(powers >= count, powers, powers[-1]))
+    fixed = tf.cast((cosines + 1.02) * (0.49 * 2**31), tf.int32)
+    keys = tf.bitcast((fixed & -span) | tf.range(count)[:, None], tf.float32)
     best = [tf.reduce_max(keys, 1, keepdims=True)]
     for _ in range(k - 1):
         best.append(tf.reduce_max(tf.where(keys < best[-1], keys, 0.0), 1, keepdims=True))
-    return tf.transpose(tf.bitcast(tf.concat(best, 1), tf.int32) & (span - 1), [2, 0, 1])
-
-
-_compiled = tf.function(_top_positions, jit_compile=True, autograph=False)
+    return tf.bitcast(tf.concat(best, 1), tf.int32) & (span - 1)

@@ -16,9 +16,43 @@ class Lars(keras.optimizers.SGD):
         super().update_step(gradient, variable, learning_rate)
 
 
+class Muon(keras.optimizers.SGD):
+    """Nesterov SGD, but a convolution's step is orthogonalised (Jordan et al., 2024).
+
+    Batch norm makes a kernel's norm irrelevant, so the kernel keeps its norm, and the rate is the angle that it turns.
+    """
+
+    def update_step(self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor) -> None:
+        if len(variable.shape) != 4:
+            return super().update_step(gradient, variable, learning_rate)
+        direction = gradient
+        if self.momentum:
+            velocity = self.momentums[self._get_variable_index(variable)]
+            self.assign(velocity, self.momentum * velocity + gradient)
+            direction = self.momentum * velocity + gradient
+        step = tf.reshape(orthogonalised(tf.reshape(direction, [-1, variable.shape[-1]])), variable.shape)
+        turned = tf.math.l2_normalize(variable) - tf.cast(learning_rate, step.dtype) * tf.math.l2_normalize(step)
+        return self.assign(variable, tf.norm(variable) * tf.math.l2_normalize(turned))
+
+
+def orthogonalised(matrix: tf.Tensor) -> tf.Tensor:
+    """The same singular vectors, with values near 1, by five Newton-Schulz steps on the small Gram matrix alone."""
+    if matrix.shape[0] < matrix.shape[1]:
+        return tf.transpose(orthogonalised(tf.transpose(matrix)))
+    matrix = tf.math.l2_normalize(matrix, epsilon=1e-30)
+    gram = tf.matmul(matrix, matrix, transpose_a=True)
+    product = identity = tf.eye(matrix.shape[1], dtype=matrix.dtype)
+    for _ in range(5):
+        factor = 3.4445 * identity - 4.775 * gram + 2.0315 * gram @ gram
+        product, gram = product @ factor, factor @ gram @ factor
+    return matrix @ product
+
+
 def build_optimizer(name: str, momentum: float) -> keras.optimizers.Optimizer:
     if name == "adam":
         return keras.optimizers.Adam(epsilon=1e-8)
     if name == "lars":
         return Lars(momentum=momentum)
+    if name == "muon":
+        return Muon(momentum=momentum, nesterov=True)
     return keras.optimizers.SGD(momentum=momentum, nesterov=name == "nesterov")

@@ -12,6 +12,7 @@ import tensorflow as tf
 from tfadvmeta.backbones.layers import convolving_in
 from tfadvmeta.cluster import Cluster
 from tfadvmeta.errors import UserError
+from tfadvmeta.fusion import fusing
 from tfadvmeta.objectives.base import Objective
 from tfadvmeta.training.config import TrainConfig
 from tfadvmeta.training.optimizers import build_optimizer
@@ -59,7 +60,7 @@ class Replica:
         return total
 
     def _differentiate(self, batch: Any, seed: tf.Tensor, loss_scale: tf.Tensor) -> tf.Tensor:
-        with convolving_in(self._config.half_dtype):
+        with convolving_in(self._config.half_dtype), fusing():
             with tf.GradientTape() as tape:
                 terms, updates, metrics = self._objective(batch, seed)
                 total = tf.add_n(list(terms.values()))

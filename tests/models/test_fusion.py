@@ -1,0 +1,79 @@
+"""A training step's fused programs against the plain operations that everything else uses."""
+
+import contextlib
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from small import float64, random_episode, scramble, small_learner
+
+from tfadvmeta import fusion
+from tfadvmeta.backbones.operations import normalise
+
+
+@pytest.fixture(autouse=True)
+def whatever_the_size(monkeypatch):
+    monkeypatch.setattr(fusion, "FEWEST_VALUES", 1)
+
+
+def textbook(features, gamma, beta, pool, activation):
+    mean = tf.reduce_mean(features, [0, 1, 2])
+    variance = tf.reduce_mean(tf.square(features - mean), [0, 1, 2])
+    output = (features - mean) / tf.sqrt(variance + 1e-5) * gamma + beta
+    if pool:
+        output = tf.reduce_max([output[:, y:4:2, x:4:2] for y in (0, 1) for x in (0, 1)], 0)
+    return output / (1 + tf.exp(-output)) if activation == "silu" else tf.nn.leaky_relu(output, 0.25), mean, variance
+
+
+def two_derivatives(function, inputs):
+    with tf.GradientTape() as outer:
+        outer.watch(inputs)
+        with tf.GradientTape() as inner:
+            inner.watch(inputs)
+            outputs = function(*inputs)
+            loss = tf.add_n([tf.reduce_sum(tf.sin(output)) for output in outputs])
+        slopes = inner.gradient(loss, inputs)
+        size = tf.linalg.global_norm(slopes)
+    return [*outputs, *slopes, *outer.gradient(size, inputs)]
+
+
+@pytest.mark.parametrize(("pool", "activation"), [(True, 0.25), (False, "silu")])
+def test_fused_batch_norm_is_the_textbooks_to_second_order(pool, activation):
+    random = np.random.default_rng(0)
+    inputs = [tf.constant(random.normal(1, 2, (3, 5, 5, 4))), tf.constant([1.0, -0.5, 2, -1], tf.float64)]
+    inputs.append(tf.constant(random.normal(size=4)))
+
+    def fused(*tensors):
+        with fusion.fusing():
+            return fusion.fused(normalise, *tensors, epsilon=1e-5, pool=pool, activation=activation)
+
+    expected = two_derivatives(lambda *tensors: textbook(*tensors, pool, activation), inputs)
+    for ours, theirs in zip(tf.function(two_derivatives, autograph=False)(fused, inputs), expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-9)
+
+
+def test_a_fused_dn4_gives_the_plain_logits_and_gradients():
+    with float64():
+        learner, _ = small_learner(width=32)
+    scramble(learner)
+    episode, seed = random_episode(dtype=np.float64), tf.constant([0, 0])
+
+    def logits_and_slopes(mode):
+        @tf.function(autograph=False)
+        def run(queries):
+            with mode(), tf.GradientTape() as tape:
+                tape.watch(queries)
+                state = learner.adapt(tf.constant(episode.support_images), episode.support_labels, 3, seed)
+                logits = learner.predict(state, queries, seed).logits
+                loss = tf.reduce_sum(tf.sin(logits))
+            return [logits, *tape.gradient(loss, [queries, *learner.trainable_variables])]
+
+        queries = tf.constant(episode.query_images)
+        return run(queries), str(run.get_concrete_function(queries).graph.as_graph_def())
+
+    (plain, plain_graph), (fast, fast_graph) = map(logits_and_slopes, (contextlib.nullcontext, fusion.fusing))
+    for name in ("to_spectrum", "outputs_and_kept"):
+        assert name in fast_graph
+        assert name not in plain_graph
+    for ours, theirs in zip(fast, plain, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-8)
