@@ -9,10 +9,11 @@ from collections.abc import Sequence
 
 from tfadvmeta.cli import command
 from tfadvmeta.reports.config import CompareConfig
-from tfadvmeta.reports.job import run_comparison
 
 
 def _compare(config: CompareConfig) -> None:
+    from tfadvmeta.reports.job import run_comparison  # late, so that help and flag errors do not wait for SciPy
+
     tables = run_comparison(config)
     if not config.output:
         print(tables, end="")

@@ -10,12 +10,14 @@ import sys
 from collections.abc import Sequence
 
 from tfadvmeta.cli import command
+from tfadvmeta.cli.paths import require_paths
 from tfadvmeta.evaluation.config import EvaluateConfig
 from tfadvmeta.evaluation.table import format_result
 
 
 def _evaluate(config: EvaluateConfig) -> None:
     config.require("model")
+    require_paths(model=config.model, datasets=config.dataset_names(), data_dir=config.data_dir)
     from tfadvmeta import api, cluster
 
     result = api.evaluate(config=config)

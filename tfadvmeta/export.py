@@ -8,12 +8,14 @@ import sys
 from collections.abc import Sequence
 
 from tfadvmeta.cli import command
+from tfadvmeta.cli.paths import require_paths
 from tfadvmeta.evaluation.table import printable
 from tfadvmeta.serving.config import ExportConfig
 
 
 def _export(config: ExportConfig) -> None:
     config.require("model", "output")
+    require_paths(model=config.model, support=config.support)
     from tfadvmeta import api  # late, so that help and flag errors do not wait for TensorFlow
 
     exported = api.export(str(config.model), str(config.output), support=config.support, head=config.head)

@@ -72,3 +72,10 @@ def check_format(path: Path, record: Any, format_version: int) -> None:
         raise UserError(f"{path}: not written by tfadvmeta (it has no format_version)")
     if found > format_version:
         raise UserError(f"{path}: format {found} is newer than this release reads; upgrade tfadvmeta")
+
+
+def existing(path: str | os.PathLike[str], flag: str) -> Path:
+    found = Path(path).expanduser()
+    if not found.exists():
+        raise UserError(f"--{flag}={path}: no such folder")
+    return found

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from tfadvmeta import runtime
 from tfadvmeta.cli import command
+from tfadvmeta.cli.paths import require_paths
 from tfadvmeta.errors import UserError
 from tfadvmeta.serving.config import PredictConfig
 
@@ -16,6 +17,7 @@ def _predict(config: PredictConfig) -> None:
     config.require("model")
     if not config.images:
         raise UserError("name at least one image or folder of images to classify")
+    require_paths(model=config.model, support=config.support)
     runtime.start()
     from tfadvmeta.serving.job import run_prediction  # not through `api`, which also imports what the other jobs need
 

@@ -8,12 +8,14 @@ import textwrap
 from collections.abc import Sequence
 
 from tfadvmeta.cli import command
+from tfadvmeta.cli.paths import require_paths
 from tfadvmeta.flagfiles import preset_names
 from tfadvmeta.training.config import TrainConfig
 
 
 def _train(config: TrainConfig) -> None:
     config.require("dataset", "run_dir")
+    require_paths(datasets=[str(config.dataset)], data_dir=config.data_dir)
     from tfadvmeta import api  # late, so that help and flag errors do not wait for TensorFlow
 
     api.train(config=config)

@@ -38,7 +38,7 @@ def pays_off(features: tf.Tensor, kernel: tf.Tensor) -> bool:
     """A small batch does not repay a wide layer's transformed kernel, four times the plain one."""
     count, height, width, channels = features.shape
     fits = kernel.shape[0] == 3 and height == width >= TILE and channels >= 32
-    return fits and fusion.pays_off(features) and count * height * width >= 4 * channels
+    return fits and fusion.pays_off(features) and count * height * width >= 2 * channels
 
 
 def convolve(features: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:

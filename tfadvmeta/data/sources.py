@@ -28,6 +28,7 @@ __all__ = [
     "is_named",
     "load_images",
     "load_split",
+    "require_findable",
 ]
 
 MAX_IMAGE_SIZE = 1024
@@ -50,6 +51,12 @@ def has_class_split(dataset: str) -> bool:
 def is_flat(dataset: str, data_dir: str | None) -> bool:
     """True for a folder or manifest that brings no splits of its own."""
     return not is_named(dataset) and UNSPLIT in _read_path(dataset, _folder(data_dir))[1].splits
+
+
+def require_findable(dataset: str, data_dir: str | None) -> None:
+    """Reads nothing, so that a mistyped name can be reported before TensorFlow is imported."""
+    if not is_named(dataset):
+        _find_path(dataset, _folder(data_dir))
 
 
 def default_image_size(dataset: str) -> int:

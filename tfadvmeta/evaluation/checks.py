@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from tfadvmeta.attacks.search import fixed_steps
 from tfadvmeta.evaluation import stages
@@ -36,7 +36,7 @@ def is_alarming(weak: int, strong: int, queries: int) -> bool:
     """Whether two attacks leave numbers of queries that are far apart, and by more than a small sample's luck."""
     gap = weak - strong
     wide = gap >= WIDE_GAP * queries or (gap >= WIDE_GAP / 2 * queries and strong <= weak / 2)
-    return bool(wide and stats.binom.sf(gap - 1, queries, ORDINARY_GAP) < 0.05)
+    return bool(wide and special.bdtrc(gap - 1, queries, ORDINARY_GAP) < 0.05)
 
 
 def masking_check(name: str, weak: int, strong: int, queries: int, epsilon: float) -> Check:

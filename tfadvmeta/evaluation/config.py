@@ -1,6 +1,7 @@
 """The settings of an evaluation. Importing this does not import TensorFlow."""
 
 import dataclasses
+from pathlib import Path
 from typing import NamedTuple
 
 from tfadvmeta.data import corruptions
@@ -100,6 +101,11 @@ class EvaluateConfig(Settings):
             raise UserError(f"--attack_steps does not apply to --attack={self.attack}")
         if self.step_size and self.attack not in ("worst", "pgd", "none"):
             raise UserError(f"--step_size is PGD's, and does not apply to --attack={self.attack}")
+
+    def dataset_names(self) -> tuple[str, ...]:
+        """A path may itself hold a comma."""
+        whole = ",".join(self.dataset)
+        return (whole,) if whole and Path(whole).exists() else self.dataset
 
     def episode_count(self, image_size: int) -> int:
         """The default takes minutes on a CPU. It never depends on the machine, so that results can be paired."""

@@ -100,11 +100,9 @@ def _require_writable(config: EvaluateConfig) -> None:
 
 def _exams(model: Classifier, info: ModelInfo, config: EvaluateConfig) -> list[tuple[Exam, list[Check]]]:
     """Each with what was found of an overlap with the training data."""
-    names = config.dataset or ((info.dataset,) if info.dataset else ())
+    names = config.dataset_names() or ((info.dataset,) if info.dataset else ())
     if not names:
         raise UserError(f"--dataset is required: {info.name} does not say what it was trained on")
-    if Path(",".join(names)).exists():
-        names = (",".join(names),)
     sizes = {name: config.image_size or info.image_size or default_image_size(name) for name in names}
     if info.class_names:
         return image_exams(sizes, info, config)

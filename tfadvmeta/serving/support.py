@@ -13,6 +13,7 @@ from tfadvmeta.data.manifests import read_manifest
 from tfadvmeta.data.messages import first_few
 from tfadvmeta.data.walking import contents
 from tfadvmeta.errors import UserError
+from tfadvmeta.files import existing
 from tfadvmeta.serving.reading import Images, each_image, read_batches
 
 # A folder of class folders, a manifest, or each class's images by its name.
@@ -41,7 +42,7 @@ def read_support(source: SupportSource, size: int) -> Support:
         classes = {str(name): list(each_image(images)) for name, images in source.items()}
     elif isinstance(source, str | os.PathLike):
         place = f"--support={source}"
-        found, notes = _list_classes(Path(source).expanduser(), place)
+        found, notes = _list_classes(existing(source, "support"), place)
         classes = {name: sorted(found[name]) for name in sorted(found)}
     else:
         raise UserError(f"support: expected a path or {{class name: images}}, not {type(source).__name__}")
@@ -71,7 +72,7 @@ def _list_classes(path: Path, place: str) -> tuple[Classes, list[str]]:
     if path.is_file() and path.suffix.lower() in (".csv", ".tsv", ".txt"):
         return pooled(read_manifest(path).splits.values()), []
     if not path.is_dir():
-        raise UserError(f"{place}: " + ("expected a folder or a CSV file" if path.exists() else "no such folder"))
+        raise UserError(f"{place}: expected a folder or a CSV file")
     classes, (loose, folders) = class_folders(path), contents(path)
     used = {Path(image).relative_to(path).parts[0] for images in classes.values() for image in images}
     left_out = {

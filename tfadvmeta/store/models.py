@@ -11,12 +11,13 @@ from tfadvmeta.learners.build import build_learner
 from tfadvmeta.learners.config import BACKBONES, GRADIENT_LEARNERS, HEADS, ModelConfig
 from tfadvmeta.store.checkpoints import load_checkpoint
 from tfadvmeta.store.foreign import load_saved_model
+from tfadvmeta.store.places import model_folder
 from tfadvmeta.store.run_folder import RunFolder
 
 
 def load_model(path: str | Path, head: str | None = None) -> tuple[Classifier, ModelInfo]:
     """A run folder or a SavedModel."""
-    folder = Path(path).expanduser()
+    folder = model_folder(path)
     if not (folder / "saved_model.pb").is_file():
         return load_run(folder, head)
     if head:
@@ -26,9 +27,9 @@ def load_model(path: str | Path, head: str | None = None) -> tuple[Classifier, M
 
 def open_run(path: str | Path, flag: str = "model") -> RunFolder:
     """A run that has a checkpoint. `flag` is for errors."""
-    run = RunFolder(path)
+    run = RunFolder(model_folder(path, flag))
     if not run.record_file.is_file():
-        raise UserError(f"--{flag}={path}: " + ("not a run folder" if run.path.exists() else "no such folder"))
+        raise UserError(f"--{flag}={path}: not a run folder")
     if not (run.best.exists() or run.latest.exists()):
         raise UserError(f"--{flag}={path}: the run has no checkpoint yet")
     return run

@@ -48,13 +48,13 @@ class Replica:
             tf.function, jit_compile=gpu if config.xla is None else config.xla, autograph=False
         )
         self.differentiate = compiled(self._differentiate)
-        self._several = compiled(lambda group, scale: tf.add_n([self.differentiate(*task, scale) for task in group]))
+        self.several = compiled(lambda group, scale: tf.add_n([self.differentiate(*task, scale) for task in group]))
 
     def total(self, batches: Batches, loss_scale: float) -> tf.Tensor | None:
         """Groups are computed one after another, so memory does not grow with their number."""
         total, batches, scale = None, iter(batches), np.float32(loss_scale)
         while group := list(itertools.islice(batches, self._at_once)):
-            result = self.differentiate(*group[0], scale) if len(group) == 1 else self._several(group, scale)
+            result = self.differentiate(*group[0], scale) if len(group) == 1 else self.several(group, scale)
             total = result if total is None else total + result
             del result  # a copy of every gradient, which would otherwise live through the next group
         return total
@@ -121,6 +121,11 @@ class Stepper:
         if int(self._optimizer.iterations) % LOSS_SCALE_DOUBLES_EVERY == 0:
             self.loss_scale = min(2 * self.loss_scale, LARGEST_LOSS_SCALE)
         return scalars
+
+    def as_one_program(self, group: Sequence[tuple[Any, Any]], rate: float) -> tf.Tensor:
+        """A lone device's whole step with no return to Python, for compiling. Gives the loss."""
+        _, scalars = self._apply(self._replicas[0].several(group, tf.ones([])), tf.constant(rate), tf.ones([]))
+        return scalars[self._scalar_names.index("loss/total")]
 
     def _attempt(self, batches: Batches, rate: float, loss_scale: float) -> dict[str, float]:
         total, names = self._own_total(batches, loss_scale), self._scalar_names

@@ -1,0 +1,94 @@
+"""Runs one of tfadvmeta's commands and prints its timings as JSON. The other speed scripts call it.
+
+    python scripts/timing.py REPEATS COMMAND [FLAG ...]
+
+`train` and `evaluate` draw one task for each unit of work, so the gaps between draws cover all that they do.
+With 0 repeats, the command is timed from start to end.
+"""
+
+import importlib
+import json
+import resource
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+WARM_UP = 1
+
+
+def measure(command: list[str]) -> dict[str, float]:
+    """The last line that a process prints."""
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{' '.join(command)} failed: {done.stderr.strip().splitlines()[-1:]}")
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def time_command(repeats: int, command: str, flags: list[str]) -> dict[str, float]:
+    return measure([sys.executable, __file__, str(repeats), command, *flags])
+
+
+class Draws:
+    """When each task was drawn, and how many images had been attacked by then."""
+
+    def __init__(self, repeats: int) -> None:
+        import tensorflow as tf
+
+        from tfadvmeta.data import batches, episodes
+        from tfadvmeta.evaluation import victim
+
+        self.repeats, self.at, self.cost, self.attacked = repeats, {}, {}, {}
+        self._count, read_logits = tf.Variable(0), victim.read_logits
+
+        def counted(logits: Any, labels: Any, may_finish: bool) -> Any:
+            self._count.assign_add(tf.size(labels) * may_finish)
+            return read_logits(logits, labels, may_finish)
+
+        victim.read_logits = counted
+        for sampler in (episodes.EpisodeSampler, batches.ImageBatches):
+            sampler.__getitem__ = self._noting(sampler.__getitem__)
+
+    def _noting(self, draw: Callable[[Any, int], Any]) -> Callable[[Any, int], Any]:
+        from tfadvmeta.cluster import Stopped
+
+        def noted(sampler: Any, number: int) -> Any:
+            self.attacked[number], self.at[number] = int(self._count), time.perf_counter()
+            if number == WARM_UP + self.repeats:
+                raise Stopped  # as on Ctrl-C, so a run keeps a checkpoint
+            task = draw(sampler, number)
+            self.cost[number] = time.perf_counter() - self.at[number]
+            return task
+
+        return noted
+
+    def summary(self, started: float) -> dict[str, float]:
+        timed = range(WARM_UP, WARM_UP + self.repeats)
+        return {
+            "start_seconds": self.at[WARM_UP] - started,
+            "seconds": statistics.median(self.at[n + 1] - self.at[n] for n in timed),
+            "input_seconds": statistics.median(self.cost[n] for n in timed),
+            "attack_passes": statistics.median(self.attacked[n + 1] - self.attacked[n] for n in timed),
+        }
+
+
+def main() -> None:
+    started, (repeats, command, *flags) = time.perf_counter(), sys.argv[1:]
+    if int(repeats):
+        importlib.import_module("tfadvmeta.runtime").start()
+        draws = Draws(int(repeats))
+        status = importlib.import_module(f"tfadvmeta.{command}").main(flags)
+        if WARM_UP + draws.repeats not in draws.at:
+            sys.exit(status or "it ended before it was timed")
+        timings = draws.summary(started)
+    else:
+        if status := importlib.import_module(f"tfadvmeta.{command}").main(flags):
+            sys.exit(status)
+        timings = {"seconds": time.perf_counter() - started}
+    print(json.dumps(timings | {"peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,19 @@
+"""Reports a mistyped path before TensorFlow's seconds of start-up."""
+
+from collections.abc import Sequence
+
+from tfadvmeta.files import existing
+from tfadvmeta.store.places import model_folder
+
+
+def require_paths(
+    *, model: str | None = None, support: str | None = None, datasets: Sequence[str] = (), data_dir: str | None = None
+) -> None:
+    if model:
+        model_folder(model)
+    if support:
+        existing(support, "support")
+    for dataset in datasets:
+        from tfadvmeta.data.sources import require_findable  # late, since --help need not wait for NumPy
+
+        require_findable(dataset, data_dir)
