@@ -11,7 +11,7 @@ import argparse
 import os
 import statistics
 import sys
-import timeit
+import time
 from pathlib import Path
 
 import numpy as np
@@ -69,14 +69,19 @@ def time_program(path: Path, arguments: argparse.Namespace) -> str:
     jax.config.update("jax_enable_x64", True)  # or seeds would be cut to 32 bits
     name, backend, saved = path.stem, get_backend(), dict(np.load(path.with_suffix(".npz")))
     expected, tasks = float(saved.pop("loss")), int(saved.pop("tasks"))
-    inputs = [jax.device_put(array) for array in saved.values()]
-    program = backend.compile_and_load(path.read_text(), backend.devices()[:1])
-    loss = float(program.execute(inputs)[0])
+    program, repeats = backend.compile_and_load(path.read_text(), backend.devices()[:1]), WORKLOADS[name].repeats
+
+    def first_step() -> tuple[float, float]:
+        # The program updates the weights in place, so each call needs its own.
+        inputs = jax.block_until_ready([jax.numpy.array(array) for array in saved.values()])
+        started = time.perf_counter()
+        outputs = jax.block_until_ready(program.execute(inputs))
+        return time.perf_counter() - started, float(outputs[0])
+
+    _, loss = first_step()
     if not abs(loss - expected) <= LOSS_TOLERANCE * expected:
         sys.exit(f"{path}: its loss is {loss:.5g} here, and was {expected:.5g} in TensorFlow")
-    repeats = WORKLOADS[name].repeats
-    seconds = timeit.repeat(lambda: jax.block_until_ready(program.execute(inputs)), number=1, repeat=repeats)
-    own = statistics.median(seconds) / tasks
+    own = statistics.median(first_step()[0] for _ in range(repeats)) / tasks
     row = f"| `{name}` | {backend.devices()[0].device_kind} | {loss:.4f} | {expected:.4f} | {own:.4f} |"
     if not arguments.baseline:
         return row + " | |"

@@ -32,7 +32,7 @@ TRAINING = [
     ("`rocl`, `conv4`, 128 images", "--method=rocl", None),
 ]
 # So small a radius breaks no answer, so that the time does not depend on how robust the model is.
-PGD = "--attack=pgd --attack_steps=5 --epsilon=1e-6 --nochecks --noprogress"
+PGD = "--attack=pgd --epsilon=1e-6 --nochecks --noprogress"
 
 
 def row(*cells: Any) -> None:
@@ -54,14 +54,14 @@ def scratch_folder() -> Iterator[Path]:
 
 
 def training(data: Path, _: str) -> None:
-    header("Training", "Start, s", "Step, s", "Input", "MB", "Evaluation: start, s", "Attack pass, ms an image")
+    header("Training", "Start, s", "Step, s", "Input", "MB", "PGD-20: start, s", "Episode, s", "Attack passes")
     for name, flags, episodes in TRAINING:
         with scratch_folder() as run:
             common = f"--data_dir={data} --run_dir={run} --dataset=cifar_fs --validate_every=0 --quiet"
-            step, attack = time_command(3, "train", f"{common} {flags}".split()), ("", "")
+            step, attack = time_command(3, "train", f"{common} {flags}".split()), ("",) * 3
             if episodes:
-                test = time_command(3, "evaluate", f"--model={run} {PGD} {episodes}".split())
-                attack = test["start_seconds"], 1000 * test["seconds"] / max(test["attack_passes"], 1)
+                test = time_command(1, "evaluate", f"--model={run} {PGD} {episodes}".split())
+                attack = test["start_seconds"], test["seconds"], test["attack_passes"]
         share = f"{step['input_seconds'] / step['seconds']:.1%}"
         row(name, step["start_seconds"], step["seconds"], share, step["peak_mb"], *attack)
 
@@ -125,7 +125,7 @@ def _best(function: Callable[..., Any], *arguments: Any) -> float:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (training, serving, starting)}
+    tables = {table.__name__: table for table in (training, starting, serving)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"default: all of {', '.join(tables)}")
     parser.add_argument("--data_dir", required=True, type=Path, help="holds cifar_fs, mini_imagenet, flower, eurosat")
@@ -133,8 +133,10 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.tables) - set(tables):
         parser.error(f"no table is called {min(unknown)}")
-    for name in arguments.tables or tables:
-        tables[name](arguments.data_dir.absolute(), arguments.model)
+    # Serving comes last: it imports TensorFlow here, and a later process would inherit this one's peak memory.
+    for name, table in tables.items():
+        if name in (arguments.tables or tables):
+            table(arguments.data_dir.absolute(), arguments.model)
 
 
 if __name__ == "__main__":

@@ -88,6 +88,24 @@ def test_help_fits_a_screen(command, capsys):
     assert 3 < len(capsys.readouterr().out.splitlines()) <= 40
 
 
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("train --dataset=cifarfs --run_dir=run", "--dataset=cifarfs: no such benchmark"),
+        ("finetune --model=nowhere --dataset=cifar10 --run_dir=run", "--model=nowhere: no such folder"),
+        ("evaluate --model=. --dataset=cub,flowr", "did you mean flower?"),
+        ("export --model=nowhere --output=saved", "--model=nowhere: no such folder"),
+        ("predict --model=. --support=nowhere a.jpg", "--support=nowhere: no such folder"),
+    ],
+)
+def test_a_mistyped_path_is_reported_without_tensorflow(line, message, tmp_path):
+    command, *arguments = line.split()
+    code = f"import sys, tfadvmeta.{command} as c; print(c.main({arguments}), 'tensorflow' in sys.modules)"
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout.split() == ["1", "False"]
+    assert message in done.stderr
+
+
 def test_commands_load_without_tensorflow():
     modules = ", ".join(f"tfadvmeta.{name}" for name in ("train", "evaluate", "export", "compare"))
     code = f"import sys, {modules}; sys.exit('tensorflow' in sys.modules)"

@@ -41,6 +41,15 @@ def test_a_preset_trains(preset, data_dir, tmp_path):
     assert np.isfinite(first_shift).all() and first_shift.any()
 
 
+def test_the_benchmark_times_a_real_command(data_dir, tmp_path):
+    (tmp_path / "baseline.py").write_text("""print('{"seconds": 1000, "peak_mb": 7}')""")
+    flags = ["mdat32_fgsm", "--rounds=1", f"--baseline={tmp_path}/baseline.py", f"--data_dir={data_dir}"]
+    table = subprocess.check_output([sys.executable, ROOT / "scripts/benchmark.py", *flags], text=True)
+    _, _, theirs, ours, ratio, _, _, _, their_memory, *_ = (cell.strip() for cell in table.splitlines()[-1].split("|"))
+    assert (theirs, their_memory) == ("1000.000", "7")
+    assert float(ratio.removesuffix("x")) == pytest.approx(1000 / float(ours), rel=0.05)
+
+
 def test_the_wheel_runs_the_quickstart_in_another_directory(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     shutil.copytree(ROOT, source, symlinks=True, ignore=shutil.ignore_patterns(".*", "runs", "build", "*.egg-info"))

@@ -14,20 +14,22 @@ import tensorflow as tf
 
 from tfadvmeta.runtime import scoped, under_xla
 
-FEWEST_VALUES = 2**16  # below this, compiling costs more than a short run would save
-_FUSING = contextvars.ContextVar("fusing", default=False)
+FEWEST_VALUES = 2**16  # in one call; below this, starting the program costs what it saves
+FEWEST_VALUES_IN_ALL = 2**26  # over all calls, to repay about a second of compiling
+_CALLS = contextvars.ContextVar("calls", default=0)
 _KEEP = contextvars.ContextVar[Callable[[tf.Tensor], tf.Tensor]]("keep", default=lambda value: value)
 
 compiled = functools.partial(tf.function, jit_compile=True, autograph=False)
 
 
-def fusing() -> contextlib.AbstractContextManager[None]:
-    """For what is traced once and then run many times at the same shapes."""
-    return scoped(_FUSING, True)
+def fusing(calls: int) -> contextlib.AbstractContextManager[None]:
+    """For what is traced once and then run so many times at the same shapes."""
+    return scoped(_CALLS, calls)
 
 
 def pays_off(values: tf.Tensor) -> bool:
-    return _FUSING.get() and not under_xla() and (values.shape.num_elements() or 0) >= FEWEST_VALUES
+    size = values.shape.num_elements() or 0
+    return size >= FEWEST_VALUES and size * _CALLS.get() >= FEWEST_VALUES_IN_ALL and not under_xla()
 
 
 def fused(function: Callable[..., Any], *inputs: tf.Tensor, sized_by: tf.Tensor | None = None, **options: Any) -> Any:

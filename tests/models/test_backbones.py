@@ -42,6 +42,7 @@ def test_fused_block_equals_its_parts(filters, measure):
     ("name", "parameters", "shape"),
     [
         ("conv4", 112_832, (2, 2, 64)),
+        ("resnet9", 1_848_704, (2, 2, 256)),
         ("resnet12", 7_996_800, (2, 2, 512)),
         ("resnet12_wide", 12_424_320, (2, 2, 640)),
         ("resnet18", 11_168_832, (4, 4, 512)),

@@ -1,7 +1,5 @@
 """A training step's fused programs against the plain operations that everything else uses."""
 
-import contextlib
-
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -9,6 +7,9 @@ from small import float64, random_episode, scramble, small_learner
 
 from tfadvmeta import fusion
 from tfadvmeta.backbones.operations import normalise
+from tfadvmeta.objectives.episodic import EpisodicObjective
+
+OFTEN = 10**9
 
 
 @pytest.fixture(autouse=True)
@@ -44,7 +45,7 @@ def test_fused_batch_norm_is_the_textbooks_to_second_order(pool, activation):
     inputs.append(tf.constant(random.normal(size=4)))
 
     def fused(*tensors):
-        with fusion.fusing():
+        with fusion.fusing(OFTEN):
             return fusion.fused(normalise, *tensors, epsilon=1e-5, pool=pool, activation=activation)
 
     expected = two_derivatives(lambda *tensors: textbook(*tensors, pool, activation), inputs)
@@ -58,10 +59,10 @@ def test_a_fused_dn4_gives_the_plain_logits_and_gradients():
     scramble(learner)
     episode, seed = random_episode(dtype=np.float64), tf.constant([0, 0])
 
-    def logits_and_slopes(mode):
+    def logits_and_slopes(calls):
         @tf.function(autograph=False)
         def run(queries):
-            with mode(), tf.GradientTape() as tape:
+            with fusion.fusing(calls), tf.GradientTape() as tape:
                 tape.watch(queries)
                 state = learner.adapt(tf.constant(episode.support_images), episode.support_labels, 3, seed)
                 logits = learner.predict(state, queries, seed).logits
@@ -71,9 +72,27 @@ def test_a_fused_dn4_gives_the_plain_logits_and_gradients():
         queries = tf.constant(episode.query_images)
         return run(queries), str(run.get_concrete_function(queries).graph.as_graph_def())
 
-    (plain, plain_graph), (fast, fast_graph) = map(logits_and_slopes, (contextlib.nullcontext, fusion.fusing))
+    (plain, plain_graph), (fast, fast_graph) = map(logits_and_slopes, (1, OFTEN))
     for name in ("to_spectrum", "outputs_and_kept"):
         assert name in fast_graph
         assert name not in plain_graph
     for ours, theirs in zip(fast, plain, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-8)
+
+
+@pytest.mark.slow
+def test_a_fused_mavrl_task_gives_the_plain_second_order_gradient():
+    with float64():
+        learner, config = small_learner(method="mavrl", width=32, attack_steps=2, inner_rate=0.3)
+    scramble(learner)
+    objective = EpisodicObjective(learner, config)
+    task = objective.task(random_episode(dtype=np.float64), np.random.default_rng(0))
+
+    @tf.function(autograph=False)
+    def slopes(task, calls):
+        with fusion.fusing(calls), tf.GradientTape() as tape:
+            loss = tf.add_n(list(objective(task, tf.constant([1, 2], tf.int64)).terms.values()))
+        return tf.concat([tf.reshape(slope, [-1]) for slope in tape.gradient(loss, objective.trainable)], 0)
+
+    plain, fast = slopes(task, 1).numpy(), slopes(task, OFTEN).numpy()
+    assert 0 < np.abs(fast - plain).max() < 1e-7 * np.abs(plain).max()

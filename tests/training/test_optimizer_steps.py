@@ -8,6 +8,7 @@ from tfadvmeta.learners.build import build_learner
 from tfadvmeta.objectives.base import Loss
 from tfadvmeta.objectives.episodic import EpisodicObjective
 from tfadvmeta.training.config import TrainConfig
+from tfadvmeta.training.optimizers import build_optimizer
 from tfadvmeta.training.schedule import rate_factor
 from tfadvmeta.training.step import Stepper
 
@@ -50,6 +51,27 @@ def test_a_value_that_is_not_finite_changes_nothing(bad):
         toy.step([1, bad], 0.1)
     assert toy.updated_variables[0].numpy() == 0
     assert toy.step([1], 0.1) == pytest.approx(0.9)
+
+
+@pytest.mark.parametrize("shape", [(3, 3, 4, 8), (1, 1, 4, 8)])
+def test_muon_turns_a_kernel_by_the_rate_along_its_gradients_singular_vectors(shape):
+    random = np.random.default_rng(0)
+    before, slope = random.normal(size=(2, *shape)).astype(np.float32)
+    slope *= np.geomspace(1e-6, 1e-5, 8, dtype=np.float32)
+    kernel, bias, optimizer = tf.Variable(before), tf.Variable([1.0]), build_optimizer("muon", 0.5)
+    optimizer.learning_rate = 0.01
+    optimizer.apply([tf.constant(slope), tf.constant([2.0])], [kernel, bias])
+
+    def across(values):
+        """Keeping the norm removes the part of a step that lies along the kernel."""
+        return np.ravel(values) - before.ravel() * (values.ravel() @ before.ravel()) / np.sum(before**2)
+
+    left, _, right = np.linalg.svd(slope.reshape(-1, 8), full_matrices=False)
+    step = before - kernel.numpy()
+    assert cosine(across(step), across(left @ right)) > 0.98 > cosine(across(step), across(slope))
+    assert np.linalg.norm(kernel) == pytest.approx(np.linalg.norm(before), rel=1e-5)
+    assert np.linalg.norm(step) / np.linalg.norm(before) == pytest.approx(0.01, rel=0.1)
+    assert bias.numpy() == pytest.approx(1 - 0.01 * 2 * 1.5)
 
 
 def test_schedules():

@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from scipy import special, stats
+from scipy import spatial, special, stats
 from small import small_learner
 
 from tfadvmeta.data.episodes import Episode
@@ -21,7 +21,7 @@ IMAGES, OTHERS, NUDGE = np.random.default_rng(0).uniform(0.2, 0.8, (3, COUNT, SI
 LABELS = np.array([0, 1, 2, 1, 0], np.int32)
 
 
-def prepared(**settings):
+def prepared(teacher=None, **settings):
     """On an encoder that NumPy can follow: one dense layer and batch norm."""
     keras.utils.set_random_seed(0)
     layers = [
@@ -32,7 +32,7 @@ def prepared(**settings):
     network = keras.Sequential([keras.Input((SIDE, SIDE, 3)), *layers])
     usual = {"image_size": SIDE, "epsilon": EPSILON, "augmentation": "none"}
     learner, config = small_learner(network, **usual | settings)
-    objective, random = build_objective(learner, config, CLASSES), np.random.default_rng(1)
+    objective, random = build_objective(learner, config, CLASSES, teacher), np.random.default_rng(1)
     for variable in objective.trainable + objective.updated_variables:
         variable.assign(variable * random.uniform(0.5, 1.5, variable.shape) + (variable.shape.rank == 1) * 0.1)
     batch = Episode(IMAGES[:0], LABELS[:0], IMAGES, LABELS, np.arange(CLASSES))
@@ -92,6 +92,18 @@ def test_one_step_follows_the_gradient_under_the_stored_moments():
     slope = (errors @ kernel.T * gamma / np.sqrt(stored[1] + 1e-5)) @ dense.T
     expected = IMAGES + EPSILON * np.sign(slope).reshape(IMAGES.shape)
     np.testing.assert_allclose(attacked_images(objective, task), expected, atol=1e-6)
+
+
+def test_the_teacher_term_compares_the_attacked_embedding_with_the_teachers_clean_one():
+    teacher = prepared(method="whole_nt")[0].learner
+    teacher.encoder.weights[0].assign(np.random.default_rng(2).normal(size=(48, 6)))
+    objective, task = prepared(teacher, method="noisy_fgsm", terms="teacher:2")
+    target = embedded(values(teacher.encoder.weights), IMAGES, values(teacher.encoder.moments))
+    ours = embedded(values(objective.learner.encoder.weights), attacked_images(objective, task))
+    distances = [
+        spatial.distance.cosine(*pair) for pair in zip(ours - target.mean(0), target - target.mean(0), strict=True)
+    ]
+    assert terms(objective, task)["teacher"] == pytest.approx(2 * np.mean(distances), rel=1e-4)
 
 
 def test_trades_adds_six_times_the_divergence():

@@ -61,6 +61,18 @@ def test_two_workers_match_one_process_and_only_the_chief_needs_the_folder(data,
 
 
 @pytest.mark.slow
+def test_two_workers_train_the_teacher_together(data, start, tmp_path):
+    taught = {"method": "taught", "batch_size": 4, "tasks_per_step": 2, "steps": 2}
+    assert train.main(flags(data, tmp_path / "alone", **taught)) == 0
+    folders = [tmp_path / "run", tmp_path / "never made"]
+    pairs = zip(folders, loopback_cluster(2), strict=True)
+    workers = [start(TRAINING, flags(data, folder, **taught), **own) for folder, own in pairs]
+    assert statuses(workers) == [0, 0], workers[0].output
+    assert_same_run(folders[0], tmp_path / "alone")
+    assert not folders[1].exists()
+
+
+@pytest.mark.slow
 def test_two_slurm_tasks_match_one_process_on_second_order_mavrl(data, start, tmp_path):
     settings = {"method": "mavrl", "learner": "metasgd", "augmentation": "crop", "tasks_per_step": 2, "steps": 3}
     step = {"STEP_NUM_TASKS": "2", "STEP_NODELIST": "127.0.0.1", "STEP_TASKS_PER_NODE": "2", "NODEID": "0"}

@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import functools
+from collections.abc import Iterator
 
 import tensorflow as tf
 
@@ -16,9 +17,11 @@ _NO_COSINE = -1.01
 _WITHOUT_XLA = contextvars.ContextVar("without_xla", default=False)
 
 
-def without_xla() -> contextlib.AbstractContextManager[None]:
+@contextlib.contextmanager
+def without_xla() -> Iterator[None]:
     """What is traced within this uses plain operations, since TensorFlow Serving has XLA off on a CPU."""
-    return scoped(_WITHOUT_XLA, True)
+    with scoped(_WITHOUT_XLA, True):
+        yield
 
 
 def nearest(queries: tf.Tensor, pools: tf.Tensor, k: int) -> tf.Tensor:

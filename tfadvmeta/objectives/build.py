@@ -8,15 +8,17 @@ from tfadvmeta.objectives.self_supervised import SELF_SUPERVISED
 from tfadvmeta.objectives.tasks import TaskObjective
 
 
-def build_objective(learner: Learner, config: ObjectiveConfig, classes: int) -> TaskObjective:
+def build_objective(
+    learner: Learner, config: ObjectiveConfig, classes: int, teacher: Learner | None = None
+) -> TaskObjective:
     """Trains `learner`, or on plain batches its encoder. `classes` counts those of the training set."""
     if config.batches == "unlabelled":
         return SELF_SUPERVISED[config.method](learner.encoder, config)
     if config.linear_only:
         learner.stores_moments = False  # a linear learner then keeps to the moments it has
     if config.batches == "episodes" or isinstance(learner, Linear):
-        return EpisodicObjective(learner, config)
+        return EpisodicObjective(learner, config, teacher)
     scaffold = Linear(learner.encoder, classes, config.seed)
-    objective = EpisodicObjective(scaffold, config)
+    objective = EpisodicObjective(scaffold, config, teacher)
     objective.variables |= scaffold.own
     return objective

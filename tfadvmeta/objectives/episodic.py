@@ -13,9 +13,11 @@ from tfadvmeta.objectives.views import View
 
 
 class EpisodicObjective(TaskObjective):
-    def __init__(self, learner: Learner, config: ObjectiveConfig) -> None:
+    def __init__(self, learner: Learner, config: ObjectiveConfig, teacher: Learner | None = None) -> None:
         super().__init__(config)
-        self.learner = learner
+        self.learner, self._teacher = learner, teacher.encoder if teacher else None
+        if teacher:
+            self.variables = {f"teacher_{name}": value for name, value in teacher.encoder_variables.items()}
         self.trainable = list(learner.own.values()) if config.linear_only else learner.trainable_variables
         self.updated_variables = learner.encoder.moments if learner.stores_moments else []
         self.attacks = set(config.term_weights) != {"clean"}
@@ -49,15 +51,15 @@ class EpisodicObjective(TaskObjective):
         if config.batches != "episodes":
             support, queries = 0, config.batch_size
         adapting = support * (1 if self.learner.stores_moments else 4)
-        attacking = queries * (3 + 2 * self.attack_plan(config.epsilon)[0]) if self.attacks else 0
+        attacking = queries * (3 + bool(self._teacher) + 2 * self.attack_plan(config.epsilon)[0]) if self.attacks else 0
         clean = queries if config.batches == "episodes" or "clean" in config.term_weights else 0
         return (config.views or 1) * (3 * (adapting + clean) + attacking)
 
     def __call__(self, task: Task, seed: tf.Tensor) -> Loss:
         seeds = tf.random.split(seed, 2, alg="philox")
-        views = [View(self.learner, task, self.config, seeds[0])]
+        views = [View(self.learner, task, self.config, seeds[0], teacher=self._teacher)]
         if self.config.views == 2:
-            views.append(View(self.learner, task, self.config, seeds[1], first=views[0]))
+            views.append(View(self.learner, task, self.config, seeds[1], views[0], self._teacher))
         terms = {}
         for name, weight in self.config.term_weights.items():
             total = tf.add_n([tf.reduce_mean(TERMS[name].values(view)) for view in views])

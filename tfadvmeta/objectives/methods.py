@@ -40,6 +40,9 @@ METHODS = {
     "rmaml": Method({"clean": 1.0, "episode_kl": 2.5}, "fomaml", "pgd", 1, "kl"),
     "adml": Method({"attacked": 0.5, "attacked_support": 0.5}, "fomaml"),
     "mavrl": Method({"clean": 1.0, "kl": 6.0, "cosine": 1.0}, "metasgd", "pgd", 7, "latent", 2, "paper"),
+    "taught": Method(
+        {"attacked": 1.0, "teacher": 1.0}, "cosine", augmentation="shift", attack_moments="stored", noise=2.0
+    ),
     "whole_nt": _whole_class({"clean": 1.0}),
     "whole_at": _whole_class({"attacked": 1.0}, attack="pgd", attack_steps=10),
     "trades": _whole_class(

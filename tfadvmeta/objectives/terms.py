@@ -57,6 +57,14 @@ def _contrastive(view: View) -> tf.Tensor:
     return nt_xent(ours, view.other.attacked.embedding, ours, view.config.temperature)
 
 
+def _teacher(view: View) -> tf.Tensor:
+    """Embeddings share a large common part, which would hide their differences from a cosine."""
+    target = view.teachers_embedding()
+    centre = tf.reduce_mean(target, 0)
+    ours, theirs = (tf.math.l2_normalize(each - centre, -1) for each in (view.attacked.embedding, target))
+    return 1 - tf.reduce_sum(ours * theirs, -1)
+
+
 def _on_descriptors(distance: Callable[..., tf.Tensor], **options: bool) -> Term:
     return Term(lambda v: distance(v.clean.descriptors, v.attacked.descriptors, **options), needs_descriptors=True)
 
@@ -78,6 +86,7 @@ TERMS = {
     "uda": _on_descriptors(distributions.domain_gap, squared=False),
     "uda_l2": _on_descriptors(distributions.domain_gap, squared=True),
     "gaussian_kl": _on_descriptors(distributions.gaussian_kl),
+    "teacher": Term(_teacher),
     "cosine": Term(_cosine, between_views=True),
     "view_kl": Term(lambda v: kl_divergence(v.attacked.logits, v.other.attacked.logits), between_views=True),
     "contrastive": Term(_contrastive, between_views=True),

@@ -10,9 +10,9 @@ import tensorflow as tf
 
 from tfadvmeta.attacks import scores
 from tfadvmeta.attacks.pgd import ascend
-from tfadvmeta.backbones.encoder import Tensors
+from tfadvmeta.backbones.encoder import Encoder, Tensors
 from tfadvmeta.data.augmentation import VIEWS, augment
-from tfadvmeta.learners.base import Learner, Outputs, State
+from tfadvmeta.learners.base import Learner, Outputs, State, read
 from tfadvmeta.learners.maml import Maml
 from tfadvmeta.objectives.config import ObjectiveConfig
 from tfadvmeta.objectives.recompute import pays_off, recomputed
@@ -27,9 +27,10 @@ class View:
         config: ObjectiveConfig,
         seed: tf.Tensor,
         first: View | None = None,
+        teacher: Encoder | None = None,
     ) -> None:
         """`first` is the episode's other view, where this is the second."""
-        self.learner, self.task, self.config = learner, task, config
+        self.learner, self.task, self.config, self._teacher = learner, task, config, teacher
         self.other = first or self
         self.other.other = self
         self.measured: list[Tensors] = []  # the batch-norm moments of each pass that enters the loss
@@ -59,12 +60,8 @@ class View:
     def _reuses_clean_pass(self) -> bool:
         """FGSM's gradient can come from the clean pass, where it starts there and needs nothing of the other view."""
         config = self.config
-        return (config.attack, config.attack_score, config.attack_moments, config.noise) == (
-            "fgsm",
-            "class",
-            "batch",
-            0,
-        )
+        plain_fgsm = config.attack == "fgsm" and config.attack_score == "class" and not config.noise
+        return plain_fgsm and config.attack_moments == "batch"
 
     @functools.cached_property
     def _taped_clean(self) -> tuple[Outputs, tf.Tensor]:
@@ -100,6 +97,12 @@ class View:
                 tf.cast(right, tf.float32)
             )
         return metrics | {"embedding_spread": embedding_spread(getattr(self, paid[0]).embedding)}
+
+    def teachers_embedding(self) -> tf.Tensor:
+        """Of the clean queries, as a constant."""
+        assert self._teacher is not None
+        weights, moments = _constant((read(self._teacher.weights), read(self._teacher.moments)))
+        return self._teacher(weights, moments, self.query_images).embedding
 
     def support_as_queries(self) -> tuple[Outputs, Outputs]:
         """The support images classified by the adapted learner, clean and under a KL attack."""

@@ -34,6 +34,7 @@ class RunFolder:
         self.previous = self.path / "previous.npz"
         self.best = self.path / "best.npz"
         self.backbone = self.path / "backbone.keras"
+        self.teacher = self.path / "teacher"
         self.summaries = self.path / "tensorboard"
         self.profile = self.path / "profile"
         self._lock = self.path / ".lock"

@@ -30,12 +30,14 @@ from tfadvmeta.training.budget import validation_size
 from tfadvmeta.training.config import TrainConfig
 from tfadvmeta.training.datasets import load_datasets, training_tasks, validation_tasks
 from tfadvmeta.training.moments import moment_setter
+from tfadvmeta.training.teacher import teacher_config
 from tfadvmeta.training.warm_start import inherit_architecture, warm_start
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Assembly:
     model: Learner  # what is validated and kept
+    teacher: Learner | None  # still untrained
     objective: Objective
     trainable: list[tf.Variable]
     task: Callable[[int], Any]  # a pure function of the task's number
@@ -77,7 +79,9 @@ def assemble(config: TrainConfig, network: keras.Model | None, earlier: dict[str
 
     trained = model = build_learner(config, network, classes)
     origin = warm_start(trained, config, train) if config.init_from else {}
-    method = build_objective(trained, config, classes)
+    teaching = teacher_config(config)
+    teacher = build_learner(teaching, network) if teaching else None
+    method = build_objective(trained, config, classes, teacher)
     objective: Objective = method
     if config.averaging:
         model = build_learner(config, network, classes)
@@ -89,6 +93,7 @@ def assemble(config: TrainConfig, network: keras.Model | None, earlier: dict[str
     most = len(validation) if isinstance(validation, ImageChunks) else 1000
     return Assembly(
         model=model,
+        teacher=teacher,
         objective=objective,
         trainable=method.trainable,
         task=lambda number: method.task(tasks[number], np.random.default_rng([config.seed, number, 1])),

@@ -18,7 +18,9 @@ class TrainConfig(ObjectiveConfig):
     tasks_per_step: int = setting(1, "Tasks averaged in an update; devices and workers share them.", low=1, main=True)
     init_from: str | None = setting(None, "Start from this run's weights, with its backbone.", main=True)
     optimizer: str = setting(
-        "adam", "nesterov is SGD with Nesterov momentum.", choices=("adam", "sgd", "nesterov", "lars", "muon")
+        "adam",
+        "nesterov is SGD with Nesterov momentum; muon also orthogonalises the steps of convolutions.",
+        choices=("adam", "sgd", "nesterov", "lars", "muon"),
     )
     learning_rate: float = setting(0.001, "The outer rate.", low=0, main=True)
     schedule: tuple[str, ...] = setting(
@@ -26,6 +28,8 @@ class TrainConfig(ObjectiveConfig):
         "constant, cosine, linear, or fractions of the run with the rate's factor from there: 0.5:0.1,0.75:0.01. "
         "Before any of them, warm:0.1 raises the rate from 0 over that fraction.",
     )
+    teacher_steps: int = setting(2400, "Of the teacher that the term `teacher` trains first; at most --steps.", low=1)
+    teacher_rate: float | None = setting(None, "That teacher's learning rate. Default: --learning_rate.", low=0)
     momentum: float = setting(0.9, "Of all but adam.", low=0, high=1)
     weight_decay: float = setting(0.0, "L2, added to the gradient.", low=0)
     clip_norm: float = setting(0.0, "Limit on the norm of the averaged gradient; 0 is none.", low=0)

@@ -15,6 +15,7 @@ from tfadvmeta.cluster import Cluster, join
 from tfadvmeta.errors import UserError
 from tfadvmeta.evaluation.calibration import Calibrator
 from tfadvmeta.evaluation.validation import Validator, validate_together
+from tfadvmeta.learners.base import Learner
 from tfadvmeta.store.run_folder import RunFolder, binding_settings
 from tfadvmeta.training.assembly import Assembly, assemble, resolve
 from tfadvmeta.training.config import TrainConfig
@@ -22,15 +23,19 @@ from tfadvmeta.training.keeper import Keeper
 from tfadvmeta.training.loop import Loop, Progress, Selection
 from tfadvmeta.training.sharing import Deal, copier, require_alike
 from tfadvmeta.training.step import Replica, Stepper
+from tfadvmeta.training.teacher import teacher_config
 
 
 def run_training(config: TrainConfig, network: keras.Model | None = None) -> Progress:
     """`network`, where given, is the backbone, and is copied into the run folder."""
     with join() as cluster:
-        return _run(*resolve(config, network), cluster)
+        return _run(*resolve(config, network), cluster)[0]
 
 
-def _run(config: TrainConfig, network: keras.Model | None, cluster: Cluster) -> Progress:
+def _run(
+    config: TrainConfig, network: keras.Model | None, cluster: Cluster, closing: bool = True
+) -> tuple[Progress, Learner]:
+    """`closing` says what to do next, which a run inside another leaves to the outer one."""
     if network is not None and config.half_dtype:
         raise UserError(f"--precision={config.precision} is for the built-in backbones, not for a .keras model")
     say: Callable[[str], None] = tqdm.write if cluster.is_chief and not config.quiet else lambda _: None
@@ -52,18 +57,32 @@ def _run(config: TrainConfig, network: keras.Model | None, cluster: Cluster) -> 
             raise UserError(f"--run_dir={run.path}: another process trained there while this one was starting")
         loop.restore()
         if loop.finished:
-            say(f"{run.path} has finished its {config.steps} steps. A larger --steps extends it.")
-            return loop.progress
+            if closing:
+                say(f"{run.path} has finished its {config.steps} steps. A larger --steps extends it.")
+            return loop.progress, parts.model
         if cluster.is_chief:
             if network is not None:
                 save_network(network, run.backbone)
             run.write({"config": settings, "data": parts.data, "validation": parts.validation_size})
+        if parts.teacher and not loop.progress.step:  # later, the student's checkpoint holds its teacher
+            say("First the teacher:")
+            _train_teacher(parts.teacher, config, network, cluster)
+            loop.copy_to_devices()
         for line in [*parts.introduction, *_plans(loop, deal, earlier)]:
             say(line)
         loop.finish()
     kept = f"the best is from step {loop.progress.best_step}" if loop.selection else "it was not validated"
-    say(f"Trained {config.steps} steps; {kept}. Next: python -m tfadvmeta.evaluate --model={run.path}")
-    return loop.progress
+    if closing:
+        say(f"Trained {config.steps} steps; {kept}. Next: python -m tfadvmeta.evaluate --model={run.path}")
+    return loop.progress, parts.model
+
+
+def _train_teacher(teacher: Learner, student: TrainConfig, network: keras.Model | None, cluster: Cluster) -> None:
+    config = teacher_config(student)
+    assert config is not None
+    _, trained = _run(config, network, cluster, closing=False)
+    for name, variable in teacher.encoder_variables.items():
+        variable.assign(trained.variables[name])
 
 
 def _build_loop(

@@ -60,7 +60,8 @@ class Replica:
         return total
 
     def _differentiate(self, batch: Any, seed: tf.Tensor, loss_scale: tf.Tensor) -> tf.Tensor:
-        with convolving_in(self._config.half_dtype), fusing():
+        config = self._config
+        with convolving_in(config.half_dtype), fusing(config.steps * config.tasks_per_step):
             with tf.GradientTape() as tape:
                 terms, updates, metrics = self._objective(batch, seed)
                 total = tf.add_n(list(terms.values()))

@@ -1,0 +1,43 @@
+"""A run whose loss has the term `teacher` trains that teacher first."""
+
+import shutil
+
+import numpy as np
+import pytest
+from training.outcomes import flags, record
+
+from tfadvmeta import train
+from tfadvmeta.store.models import load_run
+
+TAUGHT = {"method": "taught", "backbone": "resnet9", "optimizer": "muon", "batch_size": 4, "validate_every": 0}
+TAUGHT |= {"attack_steps": 1, "teacher_steps": 3, "teacher_rate": 0.05}
+
+
+@pytest.fixture(scope="module")
+def run(data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("taught")
+    assert train.main(flags(data, folder, **TAUGHT)) == 0
+    return folder
+
+
+def assert_holds_teacher(run, teacher):
+    saved = np.load(run / "latest.npz")
+    for name, variable in load_run(teacher)[0].encoder_variables.items():
+        np.testing.assert_array_equal(saved[f"teacher_{name}"], variable)
+        assert not np.array_equal(saved[name], variable)
+
+
+def test_the_teacher_is_an_undefended_whole_class_run_that_then_stays_as_it_is(data, run, tmp_path):
+    alone = TAUGHT | {"method": "whole_nt", "steps": 3, "learning_rate": 0.05}
+    assert train.main(flags(data, tmp_path, **alone)) == 0
+    assert_holds_teacher(run, tmp_path)
+
+
+@pytest.mark.parametrize("lost", ["teacher", "latest.npz"])
+def test_a_run_resumes_with_its_teacher_from_either_place(data, run, tmp_path, lost):
+    copy = shutil.copytree(run, tmp_path / "run")
+    shutil.move(copy / lost, tmp_path)
+    assert train.main(flags(data, copy, **TAUGHT, steps=5)) == 0
+    assert record(copy / "latest.npz")["step"] == 5
+    assert (copy / "teacher").exists() == (lost != "teacher")
+    assert_holds_teacher(copy, run / "teacher")

@@ -1,0 +1,29 @@
+"""The teacher of the `teacher` term: the same backbone, trained first and with no attack on the same images."""
+
+import dataclasses
+
+from tfadvmeta.store.run_folder import RunFolder
+from tfadvmeta.training.config import TrainConfig
+
+# Those of the student that also suit a whole-class run. The teacher's other settings are the defaults.
+_SHARED = (
+    *("dataset", "data_dir", "image_size", "backbone", "width", "seed", "batch_size", "tasks_per_step"),
+    *("label_smoothing", "optimizer", "schedule", "momentum", "weight_decay", "clip_norm", "averaging"),
+    *("xla", "tasks_at_once", "precision", "checkpoint_seconds", "quiet"),
+)
+
+
+def teacher_config(student: TrainConfig) -> TrainConfig | None:
+    """Of a run inside the student's folder. None where the student's loss has no such term."""
+    if "teacher" not in student.term_weights:
+        return None
+    settings = dataclasses.asdict(student)
+    return TrainConfig(
+        method="whole_nt",
+        run_dir=str(RunFolder(str(student.run_dir)).teacher),
+        pools=student.pool_count,
+        steps=min(student.teacher_steps, student.steps),
+        learning_rate=student.teacher_rate or student.learning_rate,
+        validate_every=0,
+        **{name: settings[name] for name in _SHARED},
+    )
