@@ -81,9 +81,10 @@ def test_a_fused_dn4_gives_the_plain_logits_and_gradients():
 
 
 @pytest.mark.slow
-def test_a_fused_mavrl_task_gives_the_plain_second_order_gradient():
+@pytest.mark.parametrize(("method", "width"), [("mavrl", 32), ("mdat", 4)])
+def test_a_fused_task_with_pgd_gives_the_plain_gradient(method, width):
     with float64():
-        learner, config = small_learner(method="mavrl", width=32, attack_steps=2, inner_rate=0.3)
+        learner, config = small_learner(method=method, width=width, attack_steps=2, inner_rate=0.3)
     scramble(learner)
     objective = EpisodicObjective(learner, config)
     task = objective.task(random_episode(dtype=np.float64), np.random.default_rng(0))

@@ -31,6 +31,7 @@ class Encoder:
         others = model.non_trainable_variables
         self._moment_slots = [slot for slot, variable in enumerate(others) if id(variable) in moments]
         self._seed_slots = [slot for slot, variable in enumerate(others) if id(variable) not in frozen]
+        self.is_random = bool(self._seed_slots)
         self.weights = [tf.Variable(v.numpy(), name=v.name) for v in model.trainable_variables]
         self.untrained = [tf.Variable(v.numpy(), name=v.name, trainable=False) for v in others]
         self.moments = [self.untrained[slot] for slot in self._moment_slots]

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
-from tfadvmeta.fusion import compiled
+from tfadvmeta.fusion import compiled, pays_off
 from tfadvmeta.runtime import scoped, under_xla
 
 # A tile's similarities stay in the processor's cache, and a fixed size compiles once whatever the number of queries.
-TILE_ROWS = 128
+TILE_ROWS, TILE_COSINES = 128, 750_000
 GROUP = 8
 _NO_COSINE = -1.01
 _WITHOUT_XLA = contextvars.ContextVar("without_xla", default=False)
@@ -41,7 +41,11 @@ def nearest(queries: tf.Tensor, pools: tf.Tensor, k: int) -> tf.Tensor:
         search = functools.partial(_top_positions, pools=padded, real=real, k=k)
     if under_xla():
         return search(queries)
-    tiles = tf.reshape(tf.pad(queries, [[0, -rows % TILE_ROWS], [0, 0]]), [-1, TILE_ROWS, channels])
+    tile_rows = TILE_ROWS
+    if pays_off(queries):  # the number of queries is fixed, so tiles can be fewer and divide it evenly
+        most = tf.maximum(TILE_COSINES // (tf.size(pools) // channels), TILE_ROWS)
+        tile_rows = -(-rows // -(-rows // most))
+    tiles = tf.reshape(tf.pad(queries, [[0, -rows % tile_rows], [0, 0]]), [-1, tile_rows, channels])
     found = tf.map_fn(search, tiles, fn_output_signature=tf.int32, parallel_iterations=4)
     return tf.reshape(found, [-1, tf.shape(pools)[0], k])[:rows]
 

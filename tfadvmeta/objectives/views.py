@@ -8,6 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfadvmeta import fusion
 from tfadvmeta.attacks import scores
 from tfadvmeta.attacks.pgd import ascend
 from tfadvmeta.backbones.encoder import Encoder, Tensors
@@ -129,7 +130,7 @@ class View:
         keys = _constant(self.other.clean.embedding) if kind == "latent" else None
 
         def score(candidates: tf.Tensor) -> tf.Tensor:
-            outputs = self.learner.predict(held, candidates, self._seed, hold_moments=True)
+            outputs = self._predict_held(held, candidates)
             if reference is None:
                 return scores.log_odds(outputs.logits, labels)
             if kind == "latent":
@@ -137,6 +138,16 @@ class View:
             return scores.kl_divergence(reference.logits, outputs.logits)
 
         return attack(score, images, self.task, self.config, self._attack_seed)
+
+    def _predict_held(self, state: State, images: tf.Tensor) -> Outputs:
+        """A lone PGD is one long chain of operations. As two halves, it keeps a CPU's cores busier."""
+        predict = functools.partial(self.learner.predict, state, seed=self._seed, hold_moments=True)
+        lone_chain = self.config.attack == "pgd" and self.config.views == 1
+        # Dropout would draw other masks for a half than for the whole.
+        if not (lone_chain and fusion.pays_off(images) and images.shape[0] > 3) or self.learner.encoder.is_random:
+            return predict(images)
+        first, second = map(predict, tf.split(images, [images.shape[0] // 2, -1]))
+        return Outputs(*(tf.concat(pair, 0) for pair in zip(first[:3], second[:3], strict=True)), first.moments)
 
 
 def _constant(nest: Any) -> Any:
