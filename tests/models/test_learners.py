@@ -110,6 +110,13 @@ def test_zero_descriptors_give_finite_logits_and_gradients():
     assert np.isfinite(tape.gradient(logits, zeros)).all()
 
 
+@pytest.mark.parametrize("positions", [3, 50])
+def test_the_neighbours_of_a_nan_lie_within_the_pool(positions):
+    """Or the NaN would end in an indexing error, and not reach the check that explains it."""
+    found = nearest(tf.fill([2, 8], np.nan), tf.ones([2, positions, 8]) / 8**0.5, 3).numpy()
+    assert 0 <= found.min() <= found.max() < positions
+
+
 @settings(max_examples=12, derandomize=True, deadline=None)
 @given(st.integers(0, 99), st.integers(1, 300), st.sampled_from([3, 64, 2205]), st.sampled_from([0.0, 5.0]))
 def test_the_neighbour_search_finds_the_largest_cosines(seed, rows, positions, crowding):

@@ -1,9 +1,11 @@
 """A run whose loss has the term `teacher` trains that teacher first."""
 
+import json
 import shutil
 
 import numpy as np
 import pytest
+from small import write_colour_classes
 from training.outcomes import flags, record
 
 from tfadvmeta import train
@@ -41,3 +43,11 @@ def test_a_run_resumes_with_its_teacher_from_either_place(data, run, tmp_path, l
     assert record(copy / "latest.npz")["step"] == 5
     assert (copy / "teacher").exists() == (lost != "teacher")
     assert_holds_teacher(copy, run / "teacher")
+
+
+def test_an_ordinary_classifiers_teacher_sees_only_its_training_images(tmp_path):
+    photos = write_colour_classes(tmp_path, ["flat"], classes=12, images=10) / "flat"
+    run = tmp_path / "run"
+    assert train.main(flags(photos, run, **TAUGHT, learner="linear", steps=1)) == 0
+    student, teacher = (json.loads((folder / "run.json").read_text())["data"] for folder in (run, run / "teacher"))
+    assert teacher["image_digests"] == student["image_digests"]

@@ -31,7 +31,7 @@ def nearest(queries: tf.Tensor, pools: tf.Tensor, k: int) -> tf.Tensor:
     """
     queries, pools = tf.stop_gradient(queries), tf.stop_gradient(pools)
     rows, channels = tf.shape(queries)[0], queries.shape[-1]
-    if _WITHOUT_XLA.get():
+    if _WITHOUT_XLA.get() and not under_xla():
         search = functools.partial(_plain, pools=pools, k=k)
     else:
         positions = tf.shape(pools)[1]
@@ -67,8 +67,9 @@ def _top_positions(queries: tf.Tensor, pools: tf.Tensor, real: tf.Tensor, k: int
     maxima = functools.reduce(tf.maximum, [tf.where(real[n, :, None], grouped[:, n], _NO_COSINE) for n in range(GROUP)])
     candidates = tf.reshape(_largest(maxima, k)[:, None] + groups * tf.range(GROUP)[:, None, None], [ways, -1, rows])
     values = _pick(tf.reshape(cosines, [ways, -1, rows]), candidates)
-    values = tf.where(candidates < tf.math.count_nonzero(real, dtype=tf.int32), values, _NO_COSINE)
-    return tf.transpose(_pick(candidates, _largest(values, k)), [2, 0, 1])
+    last = tf.math.count_nonzero(real, dtype=tf.int32) - 1
+    winners = _pick(candidates, _largest(tf.where(candidates <= last, values, _NO_COSINE), k))
+    return tf.transpose(tf.minimum(winners, last), [2, 0, 1])  # padding can beat a NaN
 
 
 def _pick(values: tf.Tensor, places: tf.Tensor) -> tf.Tensor:

@@ -20,6 +20,7 @@ def teacher_config(student: TrainConfig) -> TrainConfig | None:
     settings = dataclasses.asdict(student)
     return TrainConfig(
         method="whole_nt",
+        learner="linear" if student.learner == "linear" else None,  # which decides how the images are split
         run_dir=str(RunFolder(str(student.run_dir)).teacher),
         pools=student.pool_count,
         steps=min(student.teacher_steps, student.steps),
