@@ -147,7 +147,8 @@ class View:
         if not (lone_chain and fusion.pays_off(images) and images.shape[0] > 3) or self.learner.encoder.is_random:
             return predict(images)
         first, second = map(predict, tf.split(images, [images.shape[0] // 2, -1]))
-        return Outputs(*(tf.concat(pair, 0) for pair in zip(first[:3], second[:3], strict=True)), first.moments)
+        logits, descriptors, embedding = (tf.concat(pair, 0) for pair in zip(first[:3], second[:3], strict=True))
+        return Outputs(logits, descriptors, embedding, first.moments)
 
 
 def _constant(nest: Any) -> Any:
