@@ -34,6 +34,7 @@ from tfadvmeta.serving.reading import Images
 from tfadvmeta.serving.support import SupportSource
 from tfadvmeta.store.foreign import Classify, Gradient, as_classifier
 from tfadvmeta.store.models import describe_learner, load_model, load_run
+from tfadvmeta.store.places import DEFAULT_MODEL
 from tfadvmeta.training.config import TrainConfig
 from tfadvmeta.training.finetune_config import FinetuneConfig
 from tfadvmeta.training.finetuning import run_finetuning
@@ -53,7 +54,7 @@ def finetune(model: str | Path | None = None, *, config: FinetuneConfig | None =
 
 
 def load(model: str | Path, head: str | None = None) -> Classifier:
-    """A run folder or a SavedModel, to use as `logits(adapt(support_images, support_labels, ways), images)`."""
+    """What `--model` takes, to use as `logits(adapt(support_images, support_labels, ways), images)`."""
     return load_model(model, head)[0]
 
 
@@ -97,7 +98,7 @@ def compare(*results: str | Path, **settings: Any) -> str:
 
 
 def predictor(
-    model: str | Path | Learner,
+    model: str | Path | Learner = DEFAULT_MODEL,
     support: SupportSource | None = None,
     *,
     head: str | None = None,
@@ -113,7 +114,11 @@ def predictor(
 
 
 def predict(
-    images: Images, *, model: str | Path | Learner, support: SupportSource | None = None, **settings: Any
+    images: Images,
+    *,
+    model: str | Path | Learner = DEFAULT_MODEL,
+    support: SupportSource | None = None,
+    **settings: Any,
 ) -> list[Prediction]:
     """`predictor(model, support, **settings).predict(images)`, with its warnings given as Python's."""
     adapted = predictor(model, support, **settings)

@@ -1,4 +1,4 @@
-"""python -m tfadvmeta.predict --model=RUN --support=FOLDER [--output=labels.csv] IMAGE_OR_FOLDER...
+"""python -m tfadvmeta.predict [--model=RUN] --support=FOLDER [--output=labels.csv] IMAGE_OR_FOLDER...
 
 Gives each image a class name and a confidence. FOLDER has a folder for each class, with a few images in each.
 """
@@ -14,7 +14,6 @@ from tfadvmeta.serving.config import PredictConfig
 
 
 def _predict(config: PredictConfig) -> None:
-    config.require("model")
     if not config.images:
         raise UserError("name at least one image or folder of images to classify")
     require_paths(model=config.model, support=config.support)

@@ -252,6 +252,8 @@ def test_averaging_weighs_later_steps_more(share, expected):
         ({"method": "rocl", "terms": "tcd:1"}, "rocl has no term 'tcd'"),
         ({"method": "whole_at", "terms": "episode_kl:1"}, "needs a support set"),
         ({"method": "whole_at", "linear_only": True}, "needs --learner=linear"),
+        ({"method": "rocl", "turned": 0.5}, "--turned makes up classes"),
+        ({"method": "whole_at", "learner": "linear", "turned": 0.5}, "--turned makes up classes"),
     ],
 )
 def test_settings_that_cannot_work_are_named(settings, message):

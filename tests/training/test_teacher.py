@@ -12,7 +12,7 @@ from tfadvmeta import train
 from tfadvmeta.store.models import load_run
 
 TAUGHT = {"method": "taught", "backbone": "resnet9", "optimizer": "muon", "batch_size": 4, "validate_every": 0}
-TAUGHT |= {"attack_steps": 1, "teacher_steps": 3, "teacher_rate": 0.05}
+TAUGHT |= {"attack_steps": 1, "teacher_steps": 3, "teacher_rate": 0.05, "turned": 0.5}
 
 
 @pytest.fixture(scope="module")
@@ -48,6 +48,6 @@ def test_a_run_resumes_with_its_teacher_from_either_place(data, run, tmp_path, l
 def test_an_ordinary_classifiers_teacher_sees_only_its_training_images(tmp_path):
     photos = write_colour_classes(tmp_path, ["flat"], classes=12, images=10) / "flat"
     run = tmp_path / "run"
-    assert train.main(flags(photos, run, **TAUGHT, learner="linear", steps=1)) == 0
+    assert train.main(flags(photos, run, **TAUGHT | {"turned": 0}, learner="linear", steps=1)) == 0
     student, teacher = (json.loads((folder / "run.json").read_text())["data"] for folder in (run, run / "teacher"))
     assert teacher["image_digests"] == student["image_digests"]

@@ -34,7 +34,7 @@ PAPER_TESTS = {"mdat": PaperTest(3000, 10, (0.003, 0.007, 0.01)), "mavrl": Paper
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EvaluateConfig(Settings):
-    model: str | None = setting(None, "A run folder or a SavedModel folder.", main=True)
+    model: str | None = setting(None, "A run folder, a SavedModel folder, or robust_cifar_fs.", main=True)
     head: str | None = setting(None, "Put this few-shot head on the run's encoder.", choices=HEADS)
     dataset: tuple[str, ...] = setting(
         (), "Benchmark names or paths, separated by commas. Default: the model's own.", main=True

@@ -1,5 +1,6 @@
 """From settings to an objective."""
 
+from tfadvmeta.data.turning import POSES
 from tfadvmeta.learners.base import Learner
 from tfadvmeta.learners.linear import Linear
 from tfadvmeta.objectives.config import ObjectiveConfig
@@ -18,7 +19,7 @@ def build_objective(
         learner.stores_moments = False  # a linear learner then keeps to the moments it has
     if config.batches == "episodes" or isinstance(learner, Linear):
         return EpisodicObjective(learner, config, teacher)
-    scaffold = Linear(learner.encoder, classes, config.seed)
+    scaffold = Linear(learner.encoder, classes * (POSES if config.turned else 1), config.seed)
     objective = EpisodicObjective(scaffold, config, teacher)
     objective.variables |= scaffold.own
     return objective

@@ -21,6 +21,7 @@ class ObjectiveConfig(ModelConfig):
     shots: int = setting(5, "Support images a class.", low=1)
     queries: int = setting(10, "Query images a class.", low=1)
     batch_size: int = setting(128, "Images a task, for the methods that train without episodes.", low=2, high=65536)
+    turned: float = setting(0.0, "The share of images that are rotated, and count as new classes.", low=0, high=1)
     label_smoothing: float = setting(0.0, "The share of each label that is spread over all classes.", low=0, high=1)
     epsilon: float = setting(0.01, "L-infinity radius on pixels in [0, 1], such as 8/255.", low=0, high=0.5, main=True)
     epsilon_spread: float = setting(
@@ -79,6 +80,8 @@ class ObjectiveConfig(ModelConfig):
             raise UserError(f"--method={self.method} uses no labels; train with it, then run tfadvmeta.finetune")
         if self.learner == "linear" and self.transductive:
             raise UserError("--transductive is for few-shot learners, not for --learner=linear")
+        if self.turned and (self.batches == "unlabelled" or self.learner == "linear"):
+            raise UserError("--turned makes up classes, so it needs a method with labels and a few-shot learner")
         if self.linear_only and self.learner != "linear":
             raise UserError(f"--linear_only needs --learner=linear, not {self.learner}")
 

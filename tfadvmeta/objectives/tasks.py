@@ -11,6 +11,7 @@ from scipy import special
 from tfadvmeta.attacks.pgd import Score, mdat_steps, pgd, starting_point
 from tfadvmeta.backbones.encoder import Tensors
 from tfadvmeta.data.episodes import Episode
+from tfadvmeta.data.turning import turned
 from tfadvmeta.objectives.base import Loss
 from tfadvmeta.objectives.config import ObjectiveConfig
 
@@ -52,6 +53,8 @@ class TaskObjective(abc.ABC):
         config, epsilon = self.config, self.config.epsilon
         if spread := config.epsilon_spread:
             epsilon *= max(0.0, 1 + spread * special.ndtri(random.uniform(special.ndtr(-1 / spread), 0.5)))
+        if config.turned:
+            episode = turned(episode, config.turned, random)
         steps, step_size = self.attack_plan(epsilon)
         real = episode.query_images.dtype.type
         return Task(*episode[:4], real(epsilon), np.int32(steps), real(step_size))

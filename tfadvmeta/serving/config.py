@@ -12,7 +12,9 @@ _HEAD_HELP = "Another few-shot head on the run's encoder. Default: its own."
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PredictConfig(Settings):
     images: tuple[str, ...] = setting((), "Image files and folders; usually given without this flag.")
-    model: str | None = setting(None, "A run folder or a SavedModel folder.", main=True)
+    model: str | None = setting(
+        None, "A run folder or a SavedModel folder. Default: robust_cifar_fs, which is included.", main=True
+    )
     support: str | None = setting(
         None, "A folder of class folders, or a CSV manifest. An ordinary classifier takes none.", main=True
     )
@@ -28,7 +30,7 @@ class PredictConfig(Settings):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ExportConfig(Settings):
-    model: str | None = setting(None, "A run folder.", main=True)
+    model: str | None = setting(None, "A run folder, or robust_cifar_fs.", main=True)
     output: str | None = setting(None, "The SavedModel's folder: new, empty, or an earlier export.", main=True)
     support: str | None = setting(None, "Bake in the classes of this folder or CSV manifest.", main=True)
     head: str | None = setting(None, _HEAD_HELP, choices=HEADS, main=True)

@@ -16,7 +16,7 @@ from tfadvmeta.store.run_folder import RunFolder
 
 
 def load_model(path: str | Path, head: str | None = None) -> tuple[Classifier, ModelInfo]:
-    """A run folder or a SavedModel."""
+    """A run folder, a SavedModel, or the shipped model's name."""
     folder = model_folder(path)
     if not (folder / "saved_model.pb").is_file():
         return load_run(folder, head)

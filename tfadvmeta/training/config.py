@@ -16,7 +16,9 @@ class TrainConfig(ObjectiveConfig):
     data_dir: str | None = setting(None, "The folder that holds benchmarks by name.", main=True)
     steps: int = setting(3000, "Optimizer updates. A larger number extends a run.", low=1, main=True)
     tasks_per_step: int = setting(1, "Tasks averaged in an update; devices and workers share them.", low=1, main=True)
-    init_from: str | None = setting(None, "Start from this run's weights, with its backbone.", main=True)
+    init_from: str | None = setting(
+        None, "Start from this run's weights and backbone, or robust_cifar_fs's.", main=True
+    )
     optimizer: str = setting(
         "adam",
         "nesterov is SGD with Nesterov momentum; muon also orthogonalises the steps of convolutions.",

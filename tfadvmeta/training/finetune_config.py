@@ -19,7 +19,7 @@ def _otherwise(name: str, default: Any = dataclasses.MISSING, **changes: Any) ->
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FinetuneConfig(TrainConfig):
-    model: str | None = setting(None, "The run whose encoder is fine-tuned.", main=True)
+    model: str | None = setting(None, "The run whose encoder is fine-tuned, or robust_cifar_fs.", main=True)
     epochs: float = setting(110.0, "Passes over the training images.", low=0, high=100_000, main=True)
     steps: int = _otherwise("steps", 0, help="Optimizer updates, in place of --epochs.", low=0)
     linear_only: bool = _otherwise("linear_only", main=True)

@@ -10,6 +10,7 @@ from tfadvmeta.errors import UserError
 from tfadvmeta.learners.base import Learner
 from tfadvmeta.learners.config import ModelConfig
 from tfadvmeta.store.models import architecture, load_run, open_run
+from tfadvmeta.store.places import names_shipped_model
 from tfadvmeta.store.run_folder import RunFolder
 from tfadvmeta.training.config import TrainConfig
 from tfadvmeta.training.moments import moment_setter
@@ -31,7 +32,7 @@ def inherit_architecture(config: TrainConfig) -> TrainConfig:
             raise UserError(f"--{name}={getattr(config, name)}: the run to start from has {getattr(theirs, name)}")
     return dataclasses.replace(
         config,
-        init_from=str(source),
+        init_from=config.init_from if names_shipped_model(str(config.init_from)) else str(source),
         backbone=theirs.backbone,
         width=theirs.width,
         # DN4 needs many descriptors, and no weight's shape depends on the pooling.
