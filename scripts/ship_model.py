@@ -8,7 +8,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from tfadvmeta.store.places import DEFAULT_MODEL
+from tfadvmeta.store.places import SHIPPED_FOLDER
 
 
 def ship(run: Path, destination: Path) -> None:
@@ -22,4 +22,4 @@ def ship(run: Path, destination: Path) -> None:
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    ship(Path(sys.argv[1]), DEFAULT_MODEL)
+    ship(Path(sys.argv[1]), SHIPPED_FOLDER)

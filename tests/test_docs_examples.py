@@ -55,6 +55,8 @@ def run_command(line, ordinary):
     if job == "finetune":
         ordinary.add(flags["--run_dir"])
     tiny = TINY.get(job, {}) | (FEW_EPISODES if job == "evaluate" and flags["--model"] not in ordinary else {})
+    if "--init_from" in flags:  # which brings its own architecture
+        tiny = {name: value for name, value in tiny.items() if name not in ("backbone", "width", "image_size")}
     shrunk = [*arguments, *(f"--{name}={value}" for name, value in tiny.items())]
     assert importlib.import_module(module).main(shrunk) == 0, line
 

@@ -34,7 +34,7 @@ from tfadvmeta.serving.reading import Images
 from tfadvmeta.serving.support import SupportSource
 from tfadvmeta.store.foreign import Classify, Gradient, as_classifier
 from tfadvmeta.store.models import describe_learner, load_model, load_run
-from tfadvmeta.store.places import DEFAULT_MODEL
+from tfadvmeta.store.places import SHIPPED_MODEL
 from tfadvmeta.training.config import TrainConfig
 from tfadvmeta.training.finetune_config import FinetuneConfig
 from tfadvmeta.training.finetuning import run_finetuning
@@ -98,7 +98,7 @@ def compare(*results: str | Path, **settings: Any) -> str:
 
 
 def predictor(
-    model: str | Path | Learner = DEFAULT_MODEL,
+    model: str | Path | Learner = SHIPPED_MODEL,
     support: SupportSource | None = None,
     *,
     head: str | None = None,
@@ -116,7 +116,7 @@ def predictor(
 def predict(
     images: Images,
     *,
-    model: str | Path | Learner = DEFAULT_MODEL,
+    model: str | Path | Learner = SHIPPED_MODEL,
     support: SupportSource | None = None,
     **settings: Any,
 ) -> list[Prediction]:

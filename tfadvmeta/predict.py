@@ -14,6 +14,7 @@ from tfadvmeta.serving.config import PredictConfig
 
 
 def _predict(config: PredictConfig) -> None:
+    config.require("model")
     if not config.images:
         raise UserError("name at least one image or folder of images to classify")
     require_paths(model=config.model, support=config.support)

@@ -7,9 +7,10 @@ from tfadvmeta.errors import UserError
 from tfadvmeta.learners.build import build_learner
 from tfadvmeta.objectives.base import Loss
 from tfadvmeta.objectives.episodic import EpisodicObjective
+from tfadvmeta.training.assembly import assemble
 from tfadvmeta.training.config import TrainConfig
 from tfadvmeta.training.optimizers import build_optimizer
-from tfadvmeta.training.schedule import rate_factor
+from tfadvmeta.training.schedule import schedule_factor
 from tfadvmeta.training.step import Stepper
 
 SEED = np.array([0, 0], np.int64)
@@ -76,10 +77,20 @@ def test_muon_turns_a_kernel_by_the_rate_along_its_gradients_singular_vectors(sh
 
 def test_schedules():
     halving = TrainConfig(schedule="0.25:0.5, 0.5:0.25").schedule
-    assert [rate_factor(halving, done) for done in (0, 0.249, 0.25, 0.9)] == [1, 1, 0.5, 0.25]
-    assert [rate_factor(["cosine"], done) for done in (0, 0.5, 1)] == pytest.approx([1, 0.5, 0])
+    assert [schedule_factor(halving, done) for done in (0, 0.249, 0.25, 0.9)] == [1, 1, 0.5, 0.25]
+    assert [schedule_factor(["cosine"], done) for done in (0, 0.5, 1)] == pytest.approx([1, 0.5, 0])
     with pytest.raises(UserError, match="--schedule=1000:0.5: expected"):
         TrainConfig(schedule="1000:0.5")
+
+
+def test_the_training_radius_follows_its_schedule_by_whole_steps(data):
+    settings = {"epsilon": 0.02, "epsilon_schedule": "0.5:2", "steps": 4, "tasks_per_step": 2, "validate_every": 0}
+    parts = assemble(TrainConfig(**SMALL, **settings, dataset=data), None, None)
+    tasks = [parts.task(number) for number in range(8)]
+    assert [task.epsilon for task in tasks] == [task.step_size for task in tasks]
+    assert [task.epsilon for task in tasks] == pytest.approx([0.02] * 4 + [0.04] * 4)
+    with pytest.raises(UserError, match="--epsilon_schedule=2: expected"):
+        TrainConfig(epsilon_schedule="2")
 
 
 def test_the_order_of_a_steps_tasks_does_not_round_its_sum():

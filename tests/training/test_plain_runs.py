@@ -18,7 +18,7 @@ from tfadvmeta.learners.config import HEADS
 from tfadvmeta.store.models import load_run
 from tfadvmeta.training.finetune_config import FinetuneConfig
 from tfadvmeta.training.optimizers import build_optimizer
-from tfadvmeta.training.schedule import rate_factor
+from tfadvmeta.training.schedule import schedule_factor
 
 STORED = Path(__file__).parents[1] / "stored" / "format1"
 
@@ -143,12 +143,14 @@ def test_finetuning_defaults_to_the_published_schedule():
         10,
         {"attacked": 1},
     )
-    rates = [config.learning_rate * rate_factor(config.schedule, epoch / 110) for epoch in (99.9, 100.1, 104.9, 105.1)]
+    rates = [
+        config.learning_rate * schedule_factor(config.schedule, epoch / 110) for epoch in (99.9, 100.1, 104.9, 105.1)
+    ]
     assert rates == pytest.approx([0.1, 0.01, 0.01, 0.001])
 
 
 def test_a_warm_up_comes_before_the_curve():
-    factors = [rate_factor(("warm:0.2", "linear"), done) for done in (0, 0.1, 0.2, 0.6, 1)]
+    factors = [schedule_factor(("warm:0.2", "linear"), done) for done in (0, 0.1, 0.2, 0.6, 1)]
     assert factors == pytest.approx([0, 0.5, 1, 0.5, 0])
 
 

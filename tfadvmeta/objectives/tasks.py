@@ -49,8 +49,8 @@ class TaskObjective(abc.ABC):
     def passes(self) -> float:
         """Roughly the work of a task, in forward passes of one image."""
 
-    def task(self, episode: Episode, random: np.random.Generator) -> Task:
-        config, epsilon = self.config, self.config.epsilon
+    def task(self, episode: Episode, random: np.random.Generator, epsilon: float | None = None) -> Task:
+        config, epsilon = self.config, self.config.epsilon if epsilon is None else epsilon
         if spread := config.epsilon_spread:
             epsilon *= max(0.0, 1 + spread * special.ndtri(random.uniform(special.ndtr(-1 / spread), 0.5)))
         if config.turned:

@@ -21,7 +21,6 @@ from tfadvmeta.serving.formats import WRITERS
 from tfadvmeta.serving.predictor import Prediction, Predictor
 from tfadvmeta.serving.support import SupportSource
 from tfadvmeta.store.models import load_model
-from tfadvmeta.store.places import DEFAULT_MODEL
 
 
 def make_predictor(
@@ -41,7 +40,7 @@ def run_prediction(config: PredictConfig) -> None:
     """Answers every image that it can, and then raises if there were others."""
     output = Path(config.output).expanduser() if config.output else None
     write = WRITERS[_choose_format(config, output)]
-    predictor = make_predictor(*load_model(config.model or DEFAULT_MODEL, config.head), config.support, config)
+    predictor = make_predictor(*load_model(config.model, config.head), config.support, config)
     counts: collections.Counter[str] = collections.Counter()
 
     def say(text: str) -> None:

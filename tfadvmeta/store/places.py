@@ -4,14 +4,14 @@ from pathlib import Path
 
 from tfadvmeta.files import existing
 
-SHIPPED_MODELS = Path(__file__).parents[1] / "shipped"  # run folders, cut down by scripts/ship_model.py
-DEFAULT_MODEL = SHIPPED_MODELS / "robust_cifar_fs"
+SHIPPED_MODEL = "robust_cifar_fs"
+SHIPPED_FOLDER = Path(__file__).parents[1] / "shipped" / SHIPPED_MODEL  # a run, cut down by scripts/ship_model.py
 
 
 def names_shipped_model(model: str | Path) -> bool:
     """A user's own folder of that name comes first."""
-    return str(model) == DEFAULT_MODEL.name and not Path(model).exists()
+    return str(model) == SHIPPED_MODEL and not Path(model).is_dir()
 
 
 def model_folder(model: str | Path, flag: str = "model") -> Path:
-    return DEFAULT_MODEL if names_shipped_model(model) else existing(model, flag)
+    return SHIPPED_FOLDER if names_shipped_model(model) else existing(model, flag)

@@ -96,7 +96,9 @@ def assemble(config: TrainConfig, network: keras.Model | None, earlier: dict[str
         teacher=teacher,
         objective=objective,
         trainable=method.trainable,
-        task=lambda number: method.task(tasks[number], np.random.default_rng([config.seed, number, 1])),
+        task=lambda number: method.task(
+            tasks[number], np.random.default_rng([config.seed, number, 1]), config.training_epsilon(number)
+        ),
         settle=moment_setter(model.encoder, train, config) if fixed_head else None,
         validation=validation,
         # An extended run keeps its validation episodes, so that its scores stay comparable.
@@ -104,7 +106,7 @@ def assemble(config: TrainConfig, network: keras.Model | None, earlier: dict[str
         # Choosing an undefended baseline by its robustness would defend it a little.
         robust_weight=0.5 if method.attacks else 0.0,
         data=datasets.fingerprints() | {"note": train.note} | _what_it_saw(train, origin),
-        introduction=_introduction(method, train),
+        introduction=_introduction(config, method, train),
         warnings=datasets.warnings,
     )
 
@@ -119,11 +121,11 @@ def _what_it_saw(train: ImageSet, origin: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _introduction(objective: TaskObjective, train: ImageSet) -> list[str]:
-    config = objective.config
+def _introduction(config: TrainConfig, objective: TaskObjective, train: ImageSet) -> list[str]:
     steps, _ = objective.attack_plan(config.epsilon)
     attack = "FGSM" if config.attack == "fgsm" else f"PGD-{steps}"
-    against = f"against {attack} at epsilon {config.epsilon:.4g}" if objective.attacks else "with no attack"
+    scaled = "" if config.epsilon_schedule == ("constant",) else f", scaled by {','.join(config.epsilon_schedule)}"
+    against = f"against {attack} at epsilon {config.epsilon:.4g}{scaled}" if objective.attacks else "with no attack"
     tasks = (
         f"{config.ways}-way {config.shots}-shot" if config.batches == "episodes" else f"batches of {config.batch_size}"
     )

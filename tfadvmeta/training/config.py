@@ -4,7 +4,7 @@ import dataclasses
 
 from tfadvmeta.objectives.config import ObjectiveConfig
 from tfadvmeta.settings import setting
-from tfadvmeta.training.schedule import rate_factor
+from tfadvmeta.training.schedule import schedule_factor
 
 _HALF_DTYPES = {"float32": None, "mixed_float16": "float16", "mixed_bfloat16": "bfloat16"}
 
@@ -30,6 +30,9 @@ class TrainConfig(ObjectiveConfig):
         "constant, cosine, linear, or fractions of the run with the rate's factor from there: 0.5:0.1,0.75:0.01. "
         "Before any of them, warm:0.1 raises the rate from 0 over that fraction.",
     )
+    epsilon_schedule: tuple[str, ...] = setting(
+        ("constant",), "The training radius as a multiple of --epsilon, written like --schedule: 0.4:1.5."
+    )
     teacher_steps: int = setting(2400, "Of the teacher that the term `teacher` trains first; at most --steps.", low=1)
     teacher_rate: float | None = setting(None, "That teacher's learning rate. Default: --learning_rate.", low=0)
     momentum: float = setting(0.9, "Of all but adam.", low=0, high=1)
@@ -54,7 +57,12 @@ class TrainConfig(ObjectiveConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        rate_factor(self.schedule, 0.0)
+        schedule_factor(self.schedule, 0.0)
+        self.training_epsilon(0)
+
+    def training_epsilon(self, task_number: int) -> float:
+        done = task_number // self.tasks_per_step / self.steps
+        return self.epsilon * schedule_factor(self.epsilon_schedule, done, "epsilon_schedule")
 
     @property
     def half_dtype(self) -> str | None:

@@ -19,7 +19,7 @@ from tfadvmeta.errors import UserError
 from tfadvmeta.evaluation.validation import Validation
 from tfadvmeta.training.config import TrainConfig
 from tfadvmeta.training.keeper import Keeper
-from tfadvmeta.training.schedule import rate_factor
+from tfadvmeta.training.schedule import schedule_factor
 from tfadvmeta.training.sharing import broadcast
 from tfadvmeta.training.step import Stepper
 from tfadvmeta.training.summaries import Summaries
@@ -125,7 +125,7 @@ class Loop:
         config, progress, started = self.config, self.progress, time.perf_counter()
         numbers = (progress.step * config.tasks_per_step + position for position in self.share)
         batches = ((self.batch(number), np.array([config.seed, number], np.int64)) for number in numbers)
-        rate = config.learning_rate * rate_factor(config.schedule, progress.step / config.steps)
+        rate = config.learning_rate * schedule_factor(config.schedule, progress.step / config.steps)
         try:
             with tf.profiler.experimental.Trace("train", step_num=progress.step + 1, _r=1):
                 scalars = self.stepper(batches, rate)

@@ -1,4 +1,4 @@
-"""Learning-rate schedules, over the fraction of a run that is done."""
+"""Schedules of the learning rate and the training radius, over the fraction of a run that is done."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,12 +12,12 @@ _CURVES: dict[str, Callable[[float], float]] = {
 }
 
 
-def rate_factor(schedule: Sequence[str], done: float) -> float:
+def schedule_factor(schedule: Sequence[str], done: float, flag: str = "schedule") -> float:
     try:
         return _factor(list(schedule), done)
     except (ValueError, IndexError):
         raise UserError(
-            f"--schedule={','.join(schedule)}: expected constant, cosine, linear, or fractions of the run with "
+            f"--{flag}={','.join(schedule)}: expected constant, cosine, linear, or fractions of the run with "
             "factors, such as 0.5:0.1,0.75:0.01; any of them may follow warm:FRACTION"
         ) from None
 
