@@ -58,7 +58,7 @@ class TrainConfig(ObjectiveConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         schedule_factor(self.schedule, 0.0)
-        self.training_epsilon(0)
+        schedule_factor(self.epsilon_schedule, 0.0, "epsilon_schedule")
 
     def training_epsilon(self, task_number: int) -> float:
         done = task_number // self.tasks_per_step / self.steps
