@@ -86,9 +86,11 @@ def test_alone_a_map_gives_each_result_before_it_computes_the_next():
 
 
 @pytest.mark.slow
-def test_unequal_workers_share_work_results_and_errors(start):
+def test_unequal_workers_share_work_results_and_errors(start, tmp_path_factory):
+    meeting_folder = tmp_path_factory.mktemp("meeting")
     workers = [
-        start("worker_jobs:exchange", n, **own) for n, own in zip((2, 1, 1), processes.loopback_cluster(3), strict=True)
+        start("worker_jobs:exchange", n, meeting_folder, **own)
+        for n, own in zip((2, 1, 1), processes.loopback_cluster(3), strict=True)
     ]
     assert [worker.wait() for worker in workers] == [0, 0, 0], workers[0].output
     seen, errors = zip(*(worker.output.splitlines() for worker in workers), strict=True)

@@ -23,7 +23,7 @@ def split_cpu(count):
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * count)
 
 
-def exchange(devices):
+def exchange(devices, meeting_folder):
     split_cpu(devices)
     cluster.ROUND_SECONDS = 0.05
     team, calls = cluster.join(), []
@@ -42,6 +42,10 @@ def exchange(devices):
         "chief": team.on_chief(lambda: team.index),
     }
     print(json.dumps(seen))
+    # A failure also ends an exchange that a slower worker has yet to leave, so they meet outside the cluster first.
+    (meeting_folder / str(team.index)).touch()
+    while len(list(meeting_folder.iterdir())) < team.count:
+        time.sleep(0.01)
     try:
         with team:
             if team.index == 1:
