@@ -74,6 +74,16 @@ def check_format(path: Path, record: Any, format_version: int) -> None:
         raise UserError(f"{path}: format {found} is newer than this release reads; upgrade tfadvmeta")
 
 
+def public_name(place: str | os.PathLike[str]) -> str:
+    """Returns a name for a file or folder that does not reveal where the user keeps it.
+
+    A path below the working directory stays as it was typed, and any other is cut to its last part.
+    """
+    path = Path(place)
+    outside = path.is_absolute() or os.fspath(place).startswith("~") or ".." in path.parts
+    return Path(os.path.normpath(path)).name if outside else os.fspath(place)
+
+
 def existing(path: str | os.PathLike[str], flag: str) -> Path:
     found = Path(path).expanduser()
     if not found.exists():

@@ -66,7 +66,7 @@ def pooled(splits: Iterable[Classes]) -> Classes:
     return merged
 
 
-def select_split(splits: Mapping[str, Classes], split: str, place: str) -> Classes:
+def select_split(splits: Mapping[str, Classes], split: str, place: str, disjoint: bool = True) -> Classes:
     """The classes of one split of a set that is not a benchmark, or of all of them for UNSPLIT."""
     if split == UNSPLIT:
         return pooled(splits.values())
@@ -78,7 +78,8 @@ def select_split(splits: Mapping[str, Classes], split: str, place: str) -> Class
             f"{place}: {len(classes)} classes are too few to leave a {split} split (train needs {2 * _USUAL_WAYS} in "
             f"all, val {3 * _USUAL_WAYS}); add classes, or split them yourself into train, val and test"
         )
-    check_disjoint(splits, place)
+    if disjoint:
+        check_disjoint(splits, place)
     if split not in splits:
         raise MissingSplit(f"{place} has no {split} split, only {', '.join(splits)}")
     return splits[split]

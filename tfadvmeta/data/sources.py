@@ -63,10 +63,13 @@ def default_image_size(dataset: str) -> int:
     return _IMAGE_SIZES.get(dataset, _PATH_IMAGE_SIZE)
 
 
-def load_split(dataset: str, split: str, *, data_dir: str | None, image_size: int, faithful: bool = True) -> ImageSet:
+def load_split(
+    dataset: str, split: str, *, data_dir: str | None, image_size: int, faithful: bool = True, disjoint: bool = True
+) -> ImageSet:
     """A split by class: train, val, test or all. Raises MissingSplit if the set lacks it, else UserError.
 
     Unless `faithful`, a path is decoded as benchmarks are, which is what runs from release 0.1 were trained on.
+    With `disjoint`, which training needs, a set whose splits share classes is refused.
     """
     split = _checked(split, image_size)
     if not has_class_split(dataset):
@@ -84,7 +87,7 @@ def load_split(dataset: str, split: str, *, data_dir: str | None, image_size: in
         image_set = load_cached(source._replace(place=f"{dataset} {source.place}"), dataset, split, image_size)
         return dataclasses.replace(image_set, note=benchmark.note(image_set))
     place, listing = _read_path(dataset, _folder(data_dir))
-    source = file_source(place, select_split(listing.splits, split, place), faithful=faithful)
+    source = file_source(place, select_split(listing.splits, split, place, disjoint), faithful=faithful)
     return dataclasses.replace(load_cached(source, dataset, split, image_size), note=listing.note)
 
 
