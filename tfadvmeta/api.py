@@ -33,8 +33,9 @@ from tfadvmeta.serving.predictor import Prediction, Predictor
 from tfadvmeta.serving.reading import Images
 from tfadvmeta.serving.support import SupportSource
 from tfadvmeta.store.foreign import Classify, Gradient, as_classifier
+from tfadvmeta.store.keras_classifiers import from_keras_classifier
 from tfadvmeta.store.models import describe_learner, load_model, load_run
-from tfadvmeta.store.places import SHIPPED_MODEL
+from tfadvmeta.store.places import DEFAULT_MODEL
 from tfadvmeta.training.config import TrainConfig
 from tfadvmeta.training.finetune_config import FinetuneConfig
 from tfadvmeta.training.finetuning import run_finetuning
@@ -62,7 +63,8 @@ def with_head(encoder: keras.Model, head: str = "prototypes", image_size: int | 
     """A few-shot classifier from a trained encoder of images in [0, 1], for `evaluate` or `export`."""
     if head not in HEADS:
         raise UserError(f"head={head}: choose from {', '.join(HEADS)}, which need no training")
-    return build_learner(ModelConfig(learner=head, image_size=image_size or describe_network(encoder)[1]), encoder)
+    config = ModelConfig(learner=head, image_size=image_size or describe_network(encoder)[1])
+    return build_learner(config, encoder)
 
 
 def evaluate(
@@ -75,6 +77,7 @@ def evaluate(
 ) -> Result:
     """`model` is what `--model` takes, a `Classifier`, or `classify(support_images, support_labels, query_images)`.
 
+    It may also be a Keras classifier, whose classes `info.class_names` lists in the order of its outputs.
     `store.foreign.from_callable` describes `gradient`. `info` names a model that is not given by its path.
     """
     if model is None or isinstance(model, str | Path):
@@ -83,7 +86,7 @@ def evaluate(
     else:
         config = EvaluateConfig.of(config, settings)
         if isinstance(model, keras.Model) and len(getattr(model, "inputs", None) or ()) == 1:
-            raise UserError(f"model: {model.name} is an encoder; give it a few-shot head with api.with_head")
+            model, info = from_keras_classifier(model, info or ModelInfo(), config.image_size)
         if isinstance(model, Learner):
             info = describe_learner(model, info)
         result = run_evaluation(config, as_classifier(model, gradient), info)
@@ -98,7 +101,7 @@ def compare(*results: str | Path, **settings: Any) -> str:
 
 
 def predictor(
-    model: str | Path | Learner = SHIPPED_MODEL,
+    model: str | Path | Learner = DEFAULT_MODEL,
     support: SupportSource | None = None,
     *,
     head: str | None = None,
@@ -116,7 +119,7 @@ def predictor(
 def predict(
     images: Images,
     *,
-    model: str | Path | Learner = SHIPPED_MODEL,
+    model: str | Path | Learner = DEFAULT_MODEL,
     support: SupportSource | None = None,
     **settings: Any,
 ) -> list[Prediction]:

@@ -1,6 +1,7 @@
 """Reading text, and writing files so that an interruption never leaves half of one."""
 
 import contextlib
+import errno
 import json
 import os
 import uuid
@@ -84,7 +85,19 @@ def public_name(place: str | os.PathLike[str]) -> str:
     return Path(os.path.normpath(path)).name if outside else os.fspath(place)
 
 
+def check_path(place: str | os.PathLike[str], flag: str) -> None:
+    """Refuses a path that no file can have, on which pathlib would raise errors of its own."""
+    try:
+        Path(place).expanduser().stat()
+    except (RuntimeError, ValueError) as error:  # an unknown user's home, or a NUL
+        raise UserError(f"--{flag}={place}: {error}") from None
+    except OSError as error:
+        if error.errno in (errno.ELOOP, errno.ENAMETOOLONG):
+            raise UserError(f"--{flag}={place}: {error.strerror}") from None
+
+
 def existing(path: str | os.PathLike[str], flag: str) -> Path:
+    check_path(path, flag)
     found = Path(path).expanduser()
     if not found.exists():
         raise UserError(f"--{flag}={path}: no such folder")

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tfadvmeta.errors import UserError
-from tfadvmeta.files import read_text
+from tfadvmeta.files import check_path, read_text
 
 PRESETS = Path(__file__).parent / "presets"
 _QUOTES = ('""', "''", "“”", "‘’")
@@ -28,8 +28,13 @@ def preset_settings(name: str) -> dict[str, str]:
     return {name: value if equals else "true" for name, equals, value in flags}
 
 
-def expand(arguments: Sequence[str], folder: Path = Path(), parents: tuple[Path, ...] = ()) -> Iterator[str]:
-    """The flags in each `--flagfile` and `--preset`, then the other arguments, which therefore win."""
+def expand(
+    arguments: Sequence[str], folder: Path = Path(), parents: tuple[Path, ...] = (), read: list[Path] | None = None
+) -> Iterator[str]:
+    """The flags in each `--flagfile` and `--preset`, then the other arguments, which therefore win.
+
+    The files are added to `read`.
+    """
     remaining, direct = iter(arguments), []
     for argument in remaining:
         name, equals, value = argument.partition("=")
@@ -39,10 +44,13 @@ def expand(arguments: Sequence[str], folder: Path = Path(), parents: tuple[Path,
         value = value if equals else next(remaining, "")
         if name == "--preset" and value not in preset_names():
             raise UserError(f"--preset={value}: choose from {', '.join(preset_names())}")
+        check_path(value if value.startswith("~") else folder / value, "flagfile")
         path = PRESETS / f"{value}.cfg" if name == "--preset" else folder / Path(value).expanduser()
         if path.resolve() in parents:
             raise UserError(f"{path}: the flagfile includes itself")
-        yield from expand(list(_read(path)), path.parent, (*parents, path.resolve()))
+        if read is not None:
+            read.append(path)
+        yield from expand(list(_read(path)), path.parent, (*parents, path.resolve()), read)
     yield from direct
 
 

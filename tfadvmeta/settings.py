@@ -11,8 +11,10 @@ from fractions import Fraction
 from typing import Any, Self
 
 from tfadvmeta.errors import UserError
+from tfadvmeta.files import check_path
 
 _TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+_PATHS = "model dataset data_dir run_dir init_from backbone support output report figure results".split()  # noqa: SIM905
 
 
 def setting(
@@ -40,6 +42,8 @@ class Settings:
             if value is not None:
                 for item in value if isinstance(value, tuple) else (value,):
                     _check_limits(field, item)
+                    if field.name in _PATHS:
+                        check_path(item, field.name)
             object.__setattr__(self, field.name, value)
 
     @classmethod

@@ -51,3 +51,10 @@ def test_an_ordinary_classifiers_teacher_sees_only_its_training_images(tmp_path)
     assert train.main(flags(photos, run, **TAUGHT | {"turned": 0}, learner="linear", steps=1)) == 0
     student, teacher = (json.loads((folder / "run.json").read_text())["data"] for folder in (run, run / "teacher"))
     assert teacher["image_digests"] == student["image_digests"]
+
+
+def test_the_teacher_starts_where_the_student_does(data, run, tmp_path):
+    assert train.main(flags(data, tmp_path, **TAUGHT | {"teacher_rate": 1e-9}, init_from=run, steps=1)) == 0
+    teacher, origin = (load_run(folder)[0].encoder for folder in (tmp_path / "teacher", run))
+    for ours, theirs in zip(teacher.weights, origin.weights, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)

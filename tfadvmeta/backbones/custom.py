@@ -3,12 +3,17 @@
 import contextlib
 import hashlib
 from pathlib import Path
+from unittest import mock
 
 import keras
+import numpy as np
 
 from tfadvmeta.backbones.layers import BatchNorm
 from tfadvmeta.errors import UserError
 from tfadvmeta.files import replacing
+
+# Preprocessing for [0, 1] leaves black and white 1 or more apart, and that for 0 to 255 leaves them under 0.04.
+_LEAST_CONTRAST = 0.1
 
 
 def load_network(path: Path, shown: str | None = None) -> keras.Model:
@@ -33,6 +38,22 @@ def describe_network(model: keras.Model) -> tuple[str, int | None]:
         digest.update(weight.tobytes())
     inputs = getattr(model, "inputs", None)
     return f"{digest.hexdigest()[:12]}.keras", inputs[0].shape[1] if inputs and len(inputs[0].shape) == 4 else None
+
+
+def expected_white(model: keras.Model, image_size: int) -> float:
+    """Returns 255 for a model that begins by scaling pixels down from that, as EfficientNet does, and otherwise 1.
+
+    It watches what reaches the first kernel, so it does not matter which layers or operations do the scaling.
+    """
+    first = next((layer for layer in model._flatten_layers() if hasattr(layer, "kernel")), None)
+    black_and_white = np.stack([np.full((image_size, image_size, 3), value, np.float32) for value in (0, 1)])
+    if first is None:
+        seen = model(black_and_white)
+    else:
+        with mock.patch.object(first, "call", wraps=first.call) as call:
+            model(black_and_white)
+        seen = call.call_args_list[0].args[0]
+    return 255.0 if 0 < np.abs(seen[1] - seen[0]).max() < _LEAST_CONTRAST else 1.0
 
 
 def with_measurable_batch_norm(model: keras.Model, image_size: int) -> keras.Model:

@@ -20,11 +20,12 @@ class Features(NamedTuple):
 class Encoder:
     """Owns copies of the model's variables, so the model itself is never changed.
 
-    The embedding is the flattened map if `flatten`, and otherwise its mean over positions.
+    The embedding is the flattened map if `flatten`, and otherwise its mean over positions. `white` is the value
+    that a white pixel has at the model's input.
     """
 
-    def __init__(self, model: keras.Model, image_size: int, flatten: bool) -> None:
-        self._model, self.image_size, self._flatten = model, image_size, flatten
+    def __init__(self, model: keras.Model, image_size: int, flatten: bool, white: float = 1.0) -> None:
+        self._model, self.image_size, self._flatten, self.white = model, image_size, flatten, white
         layers = list(model._flatten_layers())
         moments = {id(v) for layer in layers if isinstance(layer, BatchNorm) for v in (layer.mean, layer.variance)}
         frozen = {id(variable) for variable in model.non_trainable_weights}
@@ -51,6 +52,7 @@ class Encoder:
             for slot in self._seed_slots:
                 others[slot] = tf.cast(tf.random.fold_in(seed, slot, alg="philox"), others[slot].dtype)
         images = tf.ensure_shape(images, [None, self.image_size, self.image_size, 3])
+        images = images if self.white == 1 else self.white * images
         with measuring(moments is None):
             output, others = self._model.stateless_call(weights, others, images, training=seed is not None)
         descriptors = tf.reshape(output, [-1, self.positions, self.channels])

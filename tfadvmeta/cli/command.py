@@ -2,16 +2,19 @@
 
 import dataclasses
 import io
+import os
 import sys
 import textwrap
 import warnings
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 from absl import flags
 
 from tfadvmeta import flagfiles
 from tfadvmeta.errors import UserError
+from tfadvmeta.outputs import check_outputs
 from tfadvmeta.settings import Settings, unknown_setting
 
 S = TypeVar("S", bound=Settings)
@@ -24,8 +27,9 @@ def parse(kind: type[S], arguments: Sequence[str], positional: str | None = None
     for field in dataclasses.fields(kind):
         define = flags.DEFINE_boolean if isinstance(field.default, bool) else flags.DEFINE_string
         define(field.name, None, field.metadata["help"], flag_values=values)
+    read: list[Path] = []
     try:
-        rest = values(["tfadvmeta", *flagfiles.expand(arguments)])[1:]
+        rest = values(["tfadvmeta", *flagfiles.expand(arguments, read=read)])[1:]
     except flags.UnrecognizedFlagError as error:
         raise unknown_setting(error.flagname, [*values, "preset", "flagfile"]) from None
     except flags.Error as error:
@@ -35,7 +39,10 @@ def parse(kind: type[S], arguments: Sequence[str], positional: str | None = None
         raise UserError(f"unexpected argument {rest[0]!r}; flags are written --name=value")
     if rest and positional:
         given[positional] = rest
-    return kind(**given)
+    config = kind(**given)
+    files = {name: given[name] for name in ("output", "report", "figure") if Path(given.get(name) or "").is_file()}
+    check_outputs(files if read else {}, read)  # the jobs check their other inputs
+    return config
 
 
 def help_text(kind: type[Settings], usage: str, full: bool) -> str:
@@ -66,11 +73,16 @@ def run(
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show must not end a run
     warnings.filterwarnings("ignore", module=r"PIL\.")  # what matters of an image is reported as an error
-    if {"-h", "--help", "--helpfull"} & set(arguments):
-        print(help_text(kind, usage, full="--helpfull" in arguments))
-        return 0
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
-        job(parse(kind, arguments, positional))
+        if {"-h", "--help", "--helpfull"} & set(arguments):
+            print(help_text(kind, usage, full="--helpfull" in arguments))
+        else:
+            job(parse(kind, arguments, positional))
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader has had enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush would fail again
+        return 141  # as shells report SIGPIPE
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import json
-import tempfile
 import time
 from pathlib import Path
 
@@ -24,7 +23,8 @@ from tfadvmeta.evaluation.result import FORMAT_VERSION, Result
 from tfadvmeta.evaluation.running import run_tasks, say
 from tfadvmeta.evaluation.trial import Trial
 from tfadvmeta.evaluation.victim import Victim
-from tfadvmeta.files import write_text
+from tfadvmeta.files import public_name, write_text
+from tfadvmeta.outputs import check_outputs
 from tfadvmeta.store.models import load_model
 
 
@@ -35,9 +35,7 @@ def run_evaluation(config: EvaluateConfig, model: Classifier | None = None, info
     """
     started = time.perf_counter()
     with join() as cluster:
-        if cluster.is_chief:
-            _require_writable(config)
-        else:
+        if not cluster.is_chief:
             config = dataclasses.replace(config, progress=False)
         if model is None:
             config.require("model")
@@ -47,6 +45,8 @@ def run_evaluation(config: EvaluateConfig, model: Classifier | None = None, info
         else:
             # The caller's own object stays where it is, and may not bear being called from several threads.
             models, config = [(model, info or ModelInfo())], dataclasses.replace(config, model=None)
+        if cluster.is_chief:
+            check_outputs({"output": config.output, "report": config.report}, _data_places(models[0][1], config))
         exams = _exams(*models[0], config)
         replicas = cluster.in_parallel([functools.partial(_trials, *each, exams, config) for each in models])
         journals = run_tasks(replicas, config, cluster)
@@ -65,9 +65,9 @@ def _conclude(trials: list[Trial], journals: list[Journal], config: EvaluateConf
         "tfadvmeta_version": __version__,
         "model": {
             "name": info.name,
-            "source": config.model,
+            "source": config.model and public_name(config.model),
             "method": info.method,
-            "dataset": info.dataset,
+            "dataset": info.dataset and public_name(info.dataset),
             "epsilon": info.epsilon,
             "step": info.step,
             "fingerprint": info.fingerprint,
@@ -78,24 +78,15 @@ def _conclude(trials: list[Trial], journals: list[Journal], config: EvaluateConf
         "datasets": datasets,
     }
     if config.output:
-        write_text(Path(config.output).expanduser(), json.dumps(result, indent=1, allow_nan=False) + "\n")
+        write_text(Path(config.output).expanduser().resolve(), json.dumps(result, indent=1, allow_nan=False) + "\n")
     for journal in journals:
         journal.discard()
     return result
 
 
-def _require_writable(config: EvaluateConfig) -> None:
-    given = {"output": config.output, "report": config.report}
-    paths = {flag: Path(value).expanduser() for flag, value in given.items() if value}
-    if len({path.resolve() for path in paths.values()}) < len(paths):
-        raise UserError(f"--output and --report are both {config.output}; give each its own file")
-    for flag, path in paths.items():
-        if path.is_dir():
-            raise UserError(f"--{flag}={path}: is a folder; name a file")
-        try:
-            tempfile.TemporaryFile(dir=next(parent for parent in path.resolve().parents if parent.exists())).close()
-        except OSError as error:
-            raise UserError(f"--{flag}={path}: cannot be written ({error.strerror})") from None
+def _data_places(info: ModelInfo, config: EvaluateConfig) -> list[str | Path | None]:
+    names, data_dir = config.dataset_names() or (info.dataset,), config.data_dir or info.data_dir
+    return [*names, *(Path(data_dir or ".", name) for name in names if name), data_dir]
 
 
 def _exams(model: Classifier, info: ModelInfo, config: EvaluateConfig) -> list[tuple[Exam, list[Check]]]:

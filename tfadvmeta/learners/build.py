@@ -5,7 +5,7 @@ from pathlib import Path
 
 import keras
 
-from tfadvmeta.backbones.custom import load_network, with_measurable_batch_norm
+from tfadvmeta.backbones.custom import expected_white, load_network, with_measurable_batch_norm
 from tfadvmeta.backbones.encoder import Encoder
 from tfadvmeta.backbones.networks import NETWORKS, build_network
 from tfadvmeta.learners.base import Learner
@@ -55,4 +55,5 @@ def _build_encoder(config: ModelConfig, network: keras.Model | None) -> Encoder:
         return Encoder(network, size, flatten=config.backbone in ("conv4", "resnet9") and config.pool_count > 2)
     if network is None:
         network = load_network(Path(config.backbone))
-    return Encoder(with_measurable_batch_norm(network, size), size, flatten=False)
+    measurable = with_measurable_batch_norm(network, size)
+    return Encoder(measurable, size, flatten=False, white=config.white or expected_white(network, size))

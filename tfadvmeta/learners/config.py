@@ -18,6 +18,9 @@ class ModelConfig(Settings):
     width: int = setting(64, "Channels of the backbone's first block.", low=1, high=1024)
     pools: int | None = setting(None, "Times the backbone halves the image. Default: 2 for dn4, else 4.", low=0, high=4)
     image_size: int | None = setting(None, "Side in pixels. Default: the data set's own.", low=1, high=1024)
+    white: float | None = setting(
+        None, "The value of white that a .keras backbone expects, 1 or 255. Default: what its first layers show.", low=1
+    )
     ways: int = setting(5, "Classes an episode.", low=2, high=1000)
     neighbours: int = setting(3, "DN4's k.", low=1, high=32)
     inner_rate: float = setting(0.01, "MAML's inner rate; Meta-SGD's first.", low=0)

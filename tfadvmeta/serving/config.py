@@ -4,7 +4,7 @@ import dataclasses
 
 from tfadvmeta.learners.config import HEADS
 from tfadvmeta.settings import Settings, setting
-from tfadvmeta.store.places import SHIPPED_MODEL
+from tfadvmeta.store.places import DEFAULT_MODEL
 
 FORMAT_SUFFIXES = {"table": ".txt", "csv": ".csv", "json": ".json"}
 _HEAD_HELP = "Another few-shot head on the run's encoder. Default: its own."
@@ -13,7 +13,7 @@ _HEAD_HELP = "Another few-shot head on the run's encoder. Default: its own."
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PredictConfig(Settings):
     images: tuple[str, ...] = setting((), "Image files and folders; usually given without this flag.")
-    model: str = setting(SHIPPED_MODEL, "A run folder, a SavedModel folder, or the shipped model.", main=True)
+    model: str = setting(DEFAULT_MODEL, "A run folder, a SavedModel folder, or the shipped model.", main=True)
     support: str | None = setting(
         None, "A folder of class folders, or a CSV manifest. An ordinary classifier takes none.", main=True
     )

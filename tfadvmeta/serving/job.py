@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,10 +12,10 @@ from typing import TextIO
 from tqdm import tqdm
 
 from tfadvmeta.classifier import Classifier, ModelInfo
-from tfadvmeta.data.decoding import has_image_header
 from tfadvmeta.errors import UserError
 from tfadvmeta.evaluation.table import printable
 from tfadvmeta.files import replacing
+from tfadvmeta.outputs import check_outputs
 from tfadvmeta.serving.adapted import adapt
 from tfadvmeta.serving.config import FORMAT_SUFFIXES, PredictConfig
 from tfadvmeta.serving.formats import WRITERS
@@ -73,18 +74,11 @@ def run_prediction(config: PredictConfig) -> None:
 def _choose_format(config: PredictConfig, output: Path | None) -> str:
     if output is None:
         return config.format or "table"
-    if output.exists() and not output.is_file():
-        raise UserError(f"--output={output}: name a file")
-    if has_image_header(str(output)) or (config.support and output.resolve() == _resolved(config.support)):
-        raise UserError(f"--output={output}: that would overwrite an image or the manifest; name another file")
+    check_outputs({"output": output}, [config.support, *filter(os.path.isfile, config.images)])
     by_suffix = {suffix: name for name, suffix in FORMAT_SUFFIXES.items()}
     if not (chosen := config.format or by_suffix.get(output.suffix.lower())):
         raise UserError(f"--output={output}: end it in {', '.join(by_suffix)}, or give --format")
     return chosen
-
-
-def _resolved(path: str) -> Path:
-    return Path(path).expanduser().resolve()
 
 
 @contextlib.contextmanager

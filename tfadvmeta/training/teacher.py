@@ -7,9 +7,9 @@ from tfadvmeta.training.config import TrainConfig
 
 # Those of the student that also suit a whole-class run. The teacher's other settings are the defaults.
 _SHARED = (
-    *("dataset", "data_dir", "image_size", "backbone", "width", "seed", "batch_size", "tasks_per_step"),
+    *("dataset", "data_dir", "image_size", "backbone", "width", "white", "init_from", "seed", "batch_size"),
     *("turned", "label_smoothing", "optimizer", "schedule", "momentum", "weight_decay", "clip_norm", "averaging"),
-    *("xla", "tasks_at_once", "precision", "checkpoint_seconds", "quiet"),
+    *("tasks_per_step", "xla", "tasks_at_once", "precision", "checkpoint_seconds", "quiet"),
 )
 
 

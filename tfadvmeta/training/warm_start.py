@@ -35,6 +35,7 @@ def inherit_architecture(config: TrainConfig) -> TrainConfig:
         init_from=config.init_from if names_shipped_model(str(config.init_from)) else str(source),
         backbone=theirs.backbone,
         width=theirs.width,
+        white=theirs.white,
         # DN4 needs many descriptors, and no weight's shape depends on the pooling.
         pools=config.pool_count if config.pools is not None or config.learner == "dn4" else theirs.pool_count,
         image_size=config.image_size or theirs.image_size,
