@@ -10,8 +10,10 @@ from tfadvmeta.data.binary_downloads import cifar_source
 from tfadvmeta.data.cache import Source
 from tfadvmeta.data.image_files import file_source
 from tfadvmeta.data.listing import UNSPLIT, Classes, Listing, MissingSplit, pooled, select_split
+from tfadvmeta.data.messages import first_few
+from tfadvmeta.data.packed import why_unread, why_unread_under
 from tfadvmeta.data.tfds_source import find_prepared, prepare, tfds_source
-from tfadvmeta.data.walking import subfolders
+from tfadvmeta.data.walking import entries, levels, subfolders
 from tfadvmeta.errors import UserError
 
 Found = TypeVar("Found")
@@ -47,17 +49,32 @@ def locate(
             f"--data_dir={data_dir}: no such folder; create it, then download {benchmark.download} "
             f"and unpack it in {home}"
         )
-    root = home if home.is_dir() else data_dir
-    # A folder that is not named after the benchmark must show by its classes that it holds it.
-    trusted = home.is_dir() or plain_name(data_dir.name) == plain_name(benchmark.name)
-    by_hand = f"{benchmark.name} is not in {home}: download {benchmark.download} and unpack it there"
     # Looked for first, because TFDS's own folder for EuroSAT is also called eurosat.
     prepared = find_prepared(benchmark, data_dir) if benchmark.tfds else None
-    if not (prepared and (root != home or prepared.is_relative_to(home))):
-        if found := local(root.resolve(), trusted):
-            return found
-        if not benchmark.tfds or (root == home and any(home.iterdir())):
-            raise UserError(by_hand)
+    if prepared and (not home.is_dir() or prepared.is_relative_to(home)):
+        return from_tfds(prepared)
+    name = plain_name(benchmark.name)
+    if not home.is_dir():
+        home = next((folder for folder in subfolders(data_dir) if plain_name(folder.name) == name), home)
+    root = home if home.is_dir() else data_dir
+    # A folder that is not named after the benchmark must show by its classes that it holds it. Nor is it searched,
+    # since a subfolder may be another set with the same class names.
+    trusted = plain_name(root.name) == name
+    for level in levels(root.resolve()) if trusted else [[root]]:
+        found = {folder: source for folder in level if (source := local(folder, trusted))}
+        if len(found) > 1:
+            raise UserError(f"{benchmark.name} could be any of {first_few(list(map(str, found)))}; keep one in {root}")
+        if found:
+            return found.popitem()[1]
+    if trusted:
+        cause = why_unread_under(root)
+    else:
+        causes = (why_unread(Path(entry.path)) for entry in entries(root) if name in plain_name(entry.name))
+        cause = next(filter(None, causes), "")
+    problem = f"{root}: {cause}. For {benchmark.name}," if cause else f"{benchmark.name} is not in {home}:"
+    by_hand = f"{problem} download {benchmark.download} and unpack it {f'in {home}' if cause else 'there'}"
+    if not benchmark.tfds or (root == home and any(home.iterdir())):
+        raise UserError(by_hand)
     return from_tfds(prepared or prepare(benchmark, by_hand))
 
 

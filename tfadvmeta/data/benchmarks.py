@@ -95,7 +95,7 @@ BENCHMARKS = {
             balanced=True,
             download="images/ with train.csv, val.csv and test.csv, as made by "
             "https://github.com/yaoyao-liu/mini-imagenet-tools",
-            inner_folders=_IMAGENET_FOLDERS,
+            inner_folders=("processed_images", *_IMAGENET_FOLDERS),
             train_images_only=True,
         ),
         Benchmark(
@@ -162,7 +162,7 @@ BENCHMARKS = {
             image_size=84,
             fewest_images=121,
             download="https://www.kaggle.com/saroz014/plant-disease/",
-            inner_folders=("dataset/train", "Plant_leave_diseases_dataset_without_augmentation"),
+            inner_folders=("dataset/train", "Plant_leave_diseases_dataset_without_augmentation", "raw/color", "color"),
             train_images_only=True,
             tfds="plant_village",
         ),

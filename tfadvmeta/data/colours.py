@@ -7,6 +7,25 @@ import numpy as np
 from PIL import ExifTags, Image, ImageCms
 
 _PROFILE_SPACES = {"RGB": "RGB ", "L": "GRAY", "CMYK": "CMYK"}
+_DEPTHS = (8, 10, 12, 14, 16)
+
+
+def depth_of(values: np.ndarray) -> int:
+    """Returns the fewest of 8, 10, 12, 14 and 16 bits that hold these unsigned 16-bit values."""
+    peak = int(values.max(initial=0))
+    # Widening 8 bits to 16 multiplies by 257, so such an image is known however dark it is.
+    if peak and not (values % 257).any():
+        return 16
+    return next(depth for depth in _DEPTHS if peak < 2**depth)
+
+
+def eight_bit(values: np.ndarray, depth: int | None = None) -> np.ndarray:
+    """Scales uint16 values of `depth` bits, by default `depth_of` them, to uint8.
+
+    Pass a set's images together, or their depth, so that a dark image is scaled as the bright ones are.
+    """
+    white = 2 ** (depth or depth_of(values)) - 1
+    return np.rint(np.arange(white + 1) / white * 255).astype(np.uint8).take(values, mode="clip")
 
 
 def as_rgb(image: Image.Image, profile: bytes | None) -> Image.Image:
@@ -29,16 +48,19 @@ def as_rgb(image: Image.Image, profile: bytes | None) -> Image.Image:
     return Image.composite(image, Image.new("RGB", image.size, "white"), alpha) if alpha else image
 
 
+def white_is_zero(image: Image.Image) -> bool:
+    return getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0
+
+
 def _eight_bit_grey(image: Image.Image) -> Image.Image:
     """Pillow's convert() would clip at 255, not scale."""
     tags = getattr(image, "tag_v2", {})
-    white = 4095 if tags.get(ExifTags.Base.BitsPerSample) == (12,) else 65535
+    depth = 12 if tags.get(ExifTags.Base.BitsPerSample) == (12,) else 16
     values = np.asarray(image)
-    if values.min() < 0 or values.max() > white:
+    if values.min() < 0 or values.max() >= 2**depth:
         raise ValueError("signed and 32-bit pixels have no usual range; save it with 8 or 16 bits a channel")
-    levels = np.rint(np.arange(white + 1) / white * 255).astype(np.uint8)
-    white_is_zero = tags.get(ExifTags.Base.PhotometricInterpretation) == 0
-    grey = Image.fromarray((levels[::-1] if white_is_zero else levels)[values])
+    levels = eight_bit(values, depth)
+    grey = Image.fromarray(255 - levels if white_is_zero(image) else levels)
     if "transparency" in image.info:
         grey.putalpha(Image.fromarray(values != image.info["transparency"]).convert("L"))
     return grey

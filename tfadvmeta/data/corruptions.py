@@ -17,6 +17,7 @@ from tfadvmeta.data.image_set import ImageSet
 from tfadvmeta.data.image_splits import renumbered
 from tfadvmeta.data.listing import UNSPLIT
 from tfadvmeta.data.tfds_source import find_prepared, prepare, tfds_home, tfds_source
+from tfadvmeta.data.walking import data_folder, levels
 from tfadvmeta.errors import UserError
 
 NAME = "cifar10_c"
@@ -43,7 +44,7 @@ _IN_TFDS = {
 
 def load_corrupted(*, data_dir: str | None, image_size: int) -> dict[Corruption, ImageSet]:
     """All that are present, the core ones first. A row shows the same test image in each."""
-    root = Path(data_dir or ".").expanduser().resolve()
+    root = data_folder(data_dir)
     if not root.is_dir():
         raise UserError(f"--data_dir={root}: no such folder")
     sources = _array_sources(root) or _tfds_sources(root)
@@ -64,7 +65,8 @@ def _load(key: Corruption, source: Source, image_size: int) -> ImageSet:
 
 
 def _array_sources(root: Path) -> dict[Corruption, Source]:
-    for folder in (root / NAME, root / NAME / "CIFAR-10-C", root / "CIFAR-10-C", root):
+    homes = [home for home in (root / NAME, root / "CIFAR-10-C") if home.is_dir()]
+    for folder in (*(folder for home in homes for level in levels(home) for folder in level), root):
         paths = {name: path for name in CORE + EXTRA if (path := folder / f"{name}.npy").exists()}
         if paths:
             labels = folder / "labels.npy"

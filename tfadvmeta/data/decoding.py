@@ -4,13 +4,15 @@ import contextlib
 import io
 import os
 import struct
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from tfadvmeta.data.colours import as_rgb
+from tfadvmeta.data.colours import as_rgb, white_is_zero
+from tfadvmeta.data.deep_pixels import DeepPixels, is_deep, read_deep
 from tfadvmeta.data.listing import Box
 from tfadvmeta.errors import UserError
 
@@ -68,16 +70,56 @@ def read_bytes(path: str | os.PathLike[str]) -> bytes:
         raise UserError(f"{path}: {error.strerror}") from None
 
 
-def read_image(path: str | os.PathLike[str], size: int) -> np.ndarray:
-    """uint8 [size, size, 3]."""
-    return decode_image(read_bytes(path), size, name=str(path))
+def read_image(path: str | os.PathLike[str], size: int, depth: int | None = None) -> np.ndarray:
+    """uint8 [size, size, 3]. `depth` is the `shared_depth` of the images that this one will be compared with."""
+    return decode_image(read_bytes(path), size, name=str(path), set_depth=lambda: depth)
 
 
-def decode_image(content: bytes, size: int, *, name: str, box: Box | None = None, faithful: bool = True) -> np.ndarray:
+def is_deep_file(path: str) -> bool:
+    """True for a 16-bit PNG or TIFF file. A file that cannot be read is left for its decoding to report."""
+    with contextlib.suppress(Image.DecompressionBombError, *_DECODER_ERRORS), Path(path).open("rb") as file:
+        image = Image.open(file, formats=("PNG", "TIFF"))
+        return image.width * image.height <= MAX_PIXELS and is_deep(image)
+    return False
+
+
+def shared_depth(paths: Iterable[str]) -> int | None:
+    """Returns the bits that a set's 16-bit files use, or None if it has none. Its brightest image decides."""
+    depths, unstated = {}, {}
+    for path in filter(is_deep_file, paths):
+        with contextlib.suppress(*_DECODER_ERRORS):
+            content = read_bytes(path)
+            deep = read_deep(_open(io.BytesIO(content)), content)
+            depths[path] = deep.depth
+            if not deep.stated and deep.colours.any():
+                unstated[path] = deep.depth
+    if not depths:
+        return None
+    brightest = max(depths, key=depths.__getitem__)
+    dark = [path for path, depth in unstated.items() if depth <= depths[brightest] - 4]
+    # A few nearly black images are plausible. Many suggest two cameras, or one stray file among the rest.
+    if len(dark) > max(1, len(depths) / 4):
+        raise UserError(
+            f"{brightest} has {depths[brightest]}-bit values, beside which {len(dark)} of {len(depths)} images, such "
+            f"as {dark[0]}, would be nearly black; if their depths differ, save them all with 8 bits a channel"
+        )
+    return depths[brightest]
+
+
+def decode_image(
+    content: bytes,
+    size: int,
+    *,
+    name: str,
+    box: Box | None = None,
+    faithful: bool = True,
+    set_depth: Callable[[], int | None] = lambda: None,
+) -> np.ndarray:
     """uint8 [size, size, 3] in sRGB, upright, with any transparency laid over white. `name` is the file's.
 
     Unless `faithful`, the colour profile is ignored, and a reduced JPEG keeps its rounded-up sides, which moves it by
     under a quarter of a pixel. Those are the benchmarks' pixels, by whose fingerprints runs and results are matched.
+    A 16-bit file then also spans all 16 bits. Otherwise `set_depth` is asked for the `shared_depth` of its set.
     """
     if name.lower().endswith(UNSUPPORTED_SUFFIXES):
         raise UserError(f"{name}: camera raw and JPEG XL files are not read; export it as JPEG or PNG")
@@ -86,13 +128,18 @@ def decode_image(content: bytes, size: int, *, name: str, box: Box | None = None
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             extent = None if box else _reduce(image, size)  # a box is in full-size pixels
+            deep = read_deep(image, content) if faithful and is_deep(image) else None
             image.load()
             turn = _turn(image)
-            rgb = as_rgb(image, image.info.get("icc_profile") if faithful else None)
+            depth = _depth(deep, set_depth()) if deep else 16
+            scaled = deep.as_image(depth, white_is_zero(image)) if deep and depth < 16 else image
+            rgb = as_rgb(scaled, image.info.get("icc_profile") if faithful else None)
             if faithful and extent:
                 rgb = Image.fromarray(resized(rgb, size, extent))
             rgb = rgb if turn is None else rgb.transpose(turn)
             return resized(rgb.crop(box) if box else rgb, size)
+    except UserError:
+        raise
     except UnidentifiedImageError:
         cause = "not an image in a known format, or damaged" if content else "empty file"
     except Image.DecompressionBombError:
@@ -105,6 +152,11 @@ def decode_image(content: bytes, size: int, *, name: str, box: Box | None = None
 def resized(image: Image.Image, size: int, extent: Extent | None = None) -> np.ndarray:
     """Antialiased bilinear has no negative weights, so a change within epsilon stays within epsilon."""
     return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR, extent))
+
+
+def _depth(deep: DeepPixels, shared: int | None) -> int:
+    """A stated depth holds, except among full-range files, where it is that of values since scaled to 16 bits."""
+    return deep.stated if deep.stated and shared != 16 else max(deep.depth, shared or 0)
 
 
 def _open(file: IO[bytes]) -> Image.Image:

@@ -11,7 +11,7 @@ from tfadvmeta.data.benchmarks import BENCHMARKS, Benchmark
 from tfadvmeta.data.cache import Source
 from tfadvmeta.data.image_set import ImageSet
 from tfadvmeta.data.image_splits import ImageSplits, listed_splits, load_part
-from tfadvmeta.data.listing import UNSPLIT, MissingSplit, pooled
+from tfadvmeta.data.listing import UNSPLIT, MissingSplit, pooled, share_classes
 from tfadvmeta.data.tfds_source import tfds_source
 
 _CIFAR_PAGE = "https://www.cs.toronto.edu/~kriz/cifar.html"
@@ -63,17 +63,13 @@ class ImageBenchmark:
             return None
         splits = standard_names(self.origin, listing)
         # The few-shot folders of the same images say nothing of the official split.
-        if self.origin.splits and not _share_classes(splits):
+        if self.origin.splits and not share_classes(splits):
             splits = {UNSPLIT: pooled(splits.values())}
         return listed_splits(str(root), splits)
 
     def _prepared(self, prepared: Path) -> ImageSplits:
         sources = {split: tfds_source(self.origin, UNSPLIT, prepared, [split]) for split in self.sizes}
         return ImageSplits(str(prepared.resolve()), self.origin.classes(UNSPLIT), sources)
-
-
-def _share_classes(splits: Mapping[str, Collection[str]]) -> bool:
-    return sum(map(len, splits.values())) > len(set().union(*splits.values()))
 
 
 def _whole(name: str, size: int, classes: tuple[str, ...], download: str) -> Benchmark:

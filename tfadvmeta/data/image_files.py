@@ -4,29 +4,63 @@ import functools
 import hashlib
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from tqdm import tqdm
 
 from tfadvmeta.data.cache import Example, Source, digest_of
-from tfadvmeta.data.decoding import decode_image, read_bytes
+from tfadvmeta.data.decoding import decode_image, is_deep_file, read_bytes, shared_depth
 from tfadvmeta.data.listing import Box, Classes
 from tfadvmeta.data.messages import first_few
 from tfadvmeta.errors import UserError
 
 _FILES_PER_JOB = 8
 _MAX_THREADS = 8
+_CLASSES_SAMPLED = 8
 
 
 def file_source(
-    place: str, classes: Classes, boxes: Mapping[str, Box] | None = None, *, faithful: bool = False
+    place: str,
+    classes: Classes,
+    boxes: Mapping[str, Box] | None = None,
+    *,
+    faithful: bool = False,
+    whole: Classes | None = None,
 ) -> Source:
-    """`faithful` is `decode_image`'s."""
+    """`faithful` is `decode_image`'s. `whole` is the set that `classes` is a part of, whose bit depth it shares."""
+    whole = whole or classes
     class_sizes = sorted((name, len(paths)) for name, paths in classes.items())
     stamp = digest_of([stamp_files(path for _, path in _in_order(classes)), class_sizes, dict(boxes or {})])
-    read = functools.partial(_decode_all, classes, boxes or {}, faithful)
+    if faithful and any(
+        is_deep_file(paths[0]) for paths in itertools.islice(classes.values(), _CLASSES_SAMPLED) if paths
+    ):
+        # A brighter image in another split may change the depth of this one.
+        stamp = digest_of([stamp, stamp_files(path for _, path in _in_order(whole))])
+    read = functools.partial(_decode_all, classes, boxes or {}, faithful, whole)
     return Source(place, f"{stamp} faithful" if faithful else stamp, read)
+
+
+def _depth_when_asked(whole: Classes) -> Callable[[], int | None]:
+    """Finding the depth reads every file, so it is done once, and only for a set that has a 16-bit image."""
+    lock = threading.Lock()
+
+    @functools.cache
+    def outcome() -> int | UserError | None:
+        try:
+            return shared_depth(path for _, path in _in_order(whole))
+        except UserError as error:
+            return error
+
+    def depth() -> int | None:
+        with lock:
+            found = outcome()
+        if isinstance(found, UserError):
+            raise UserError(str(found))
+        return found
+
+    return depth
 
 
 def stamp_files(paths: Iterable[str]) -> str:
@@ -49,16 +83,19 @@ def _in_order(classes: Classes) -> Iterator[tuple[str, str]]:
     return ((name, path) for name in sorted(classes) for path in sorted(classes[name]))
 
 
-def _decode_all(classes: Classes, boxes: Mapping[str, Box], faithful: bool, size: int) -> Iterator[Example]:
+def _decode_all(
+    classes: Classes, boxes: Mapping[str, Box], faithful: bool, whole: Classes, size: int
+) -> Iterator[Example]:
     """Reads on past a bad file, so that one run finds them all."""
     problems = []
+    depth = _depth_when_asked(whole)
 
     def decode(job: list[tuple[str, str]]) -> list[Example]:
         examples = []
         for name, path in job:
             try:
                 content = read_bytes(path)
-                pixels = decode_image(content, size, name=path, box=boxes.get(path), faithful=faithful)
+                pixels = decode_image(content, size, name=path, box=boxes.get(path), faithful=faithful, set_depth=depth)
                 examples.append(Example.of(name, pixels, content))
             except UserError as error:
                 problems.append(str(error))
@@ -74,7 +111,7 @@ def _decode_all(classes: Classes, boxes: Mapping[str, Box], faithful: bool, size
             for examples in pool.map(decode, few):
                 progress.update(len(examples))
                 yield from examples
-    _report(sorted(problems))
+    _report(sorted(set(problems)))
 
 
 def _report(problems: list[str]) -> None:

@@ -2,7 +2,8 @@
 
 import hashlib
 import itertools
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ SPLIT_SPELLINGS = {
     "testing": "test",
 }
 _USUAL_WAYS = 5
+_SPLIT_NAME = re.compile(rf"(?:meta|seg)?({'|'.join(SPLIT_SPELLINGS)})(?:set|data|images|imgs|labels|1)?")
 
 
 class Listing(NamedTuple):
@@ -34,6 +36,16 @@ class Listing(NamedTuple):
 
 class MissingSplit(UserError):
     """The data set exists but lacks the split."""
+
+
+def split_named(name: str) -> str | None:
+    """Returns the split that a name such as "Valid", "meta-train" or "test_images" stands for, if any."""
+    match = _SPLIT_NAME.fullmatch(re.sub(r"[-_ ]", "", name.lower()))
+    return SPLIT_SPELLINGS[match[1]] if match else None
+
+
+def share_classes(splits: Mapping[str, Collection[str]]) -> bool:
+    return sum(map(len, splits.values())) > len(set().union(*splits.values()))
 
 
 def split_by_class(names: Iterable[str]) -> dict[str, list[str]]:
@@ -53,8 +65,8 @@ def check_disjoint(splits: Mapping[str, Classes], place: str) -> None:
     for first, second in itertools.combinations(splits, 2):
         if shared := sorted(splits[first].keys() & splits[second].keys()):
             raise UserError(
-                f"{place}: few-shot splits must not share classes, but {first} and {second} both hold "
-                f"{first_few(shared)}"
+                f"{place}: splits that share classes are for finetune, which trains an ordinary classifier; few-shot "
+                f"splits must not share any, but {first} and {second} both hold {first_few(shared)}"
             )
 
 

@@ -1,15 +1,27 @@
 """Which of the files in a folder are images, and which are strays."""
 
+import itertools
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
 from tfadvmeta.data.decoding import UNSUPPORTED_SUFFIXES, has_image_header, is_image_name
+from tfadvmeta.data.listing import split_named
 from tfadvmeta.errors import UserError
 
 _SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found", "System Volume Information")
 # Backups, unfinished downloads and cameras' thumbnails have an image's header, and would count it twice.
 _LEFTOVERS = ("~", ".bak", ".orig", "_original", ".tmp", ".part", ".crdownload", ".thm")
+_SEARCH_DEPTH = 4
+_SEARCH_WIDTH = 100
+
+
+def data_folder(data_dir: str | None) -> Path:
+    """Returns `--data_dir` as an absolute path without links. It need not exist."""
+    try:
+        return Path(data_dir or ".").expanduser().resolve()
+    except RuntimeError as error:  # a loop of links, or an unknown ~user
+        raise UserError(f"--data_dir={data_dir}: {error}") from None
 
 
 def entries(folder: Path) -> list[os.DirEntry[str]]:
@@ -24,6 +36,24 @@ def entries(folder: Path) -> list[os.DirEntry[str]]:
 
 def subfolders(root: Path) -> list[Path]:
     return [Path(entry.path) for entry in entries(root) if not _is_broken_link(entry) and entry.is_dir()]
+
+
+def levels(root: Path) -> Iterator[list[Path]]:
+    """Yields `root`, then its subfolders, then theirs. Depth and width are bounded, as a tree may be vast."""
+    level = [root]
+    for _ in range(_SEARCH_DEPTH):
+        yield level
+        nested = (inner for folder in level if os.access(folder, os.R_OK) for inner in subfolders(folder))
+        level = list(itertools.islice(nested, _SEARCH_WIDTH))
+    yield level
+
+
+def unwrapped(folder: Path) -> Path:
+    """Returns the inner folder of train/train/ or train/images/, as archives unpack, and otherwise `folder`."""
+    split = split_named(folder.name)
+    inner = subfolders(folder) if split else []
+    repeats = len(inner) == 1 and (inner[0].name.lower() == "images" or split_named(inner[0].name) == split)
+    return inner[0] if repeats and not contents(folder)[0] else folder
 
 
 def contents(folder: Path, above: tuple[Path, ...] = ()) -> tuple[list[str], list[Path]]:

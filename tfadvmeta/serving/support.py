@@ -7,11 +7,13 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from tfadvmeta.data.folders import class_folders
-from tfadvmeta.data.listing import Classes, pooled
-from tfadvmeta.data.manifests import read_manifest
+from tfadvmeta.data import manifests
+from tfadvmeta.data.decoding import is_deep_file, read_image, shared_depth
+from tfadvmeta.data.folders import read_folder, why_no_labels
+from tfadvmeta.data.image_set import SPLITS
+from tfadvmeta.data.listing import UNSPLIT, Classes, pooled, share_classes
 from tfadvmeta.data.messages import first_few
-from tfadvmeta.data.walking import contents
+from tfadvmeta.data.walking import contents, images_under
 from tfadvmeta.errors import UserError
 from tfadvmeta.files import existing
 from tfadvmeta.serving.reading import Images, each_image, read_batches
@@ -28,6 +30,7 @@ class Support(NamedTuple):
     class_names: tuple[str, ...]
     image_names: tuple[str, ...]  # for messages
     notes: tuple[str, ...]
+    depth: int | None = None  # the bits that its 16-bit files use, with which queries should be read too
 
     @property
     def shots(self) -> list[int]:
@@ -54,7 +57,14 @@ def read_support(source: SupportSource, size: int) -> Support:
     if sum(shots) > MAX_IMAGES:
         raise UserError(f"{place}: {sum(shots):,} images, but the most is {MAX_IMAGES:,}; for so many, use finetune")
     sources = [image for images in classes.values() for image in images]
-    reads = [read for batch in read_batches(sources, size, len(sources)) for read in batch]
+    paths = [os.fspath(image) if isinstance(image, str | os.PathLike) else None for image in sources]
+    depth = shared_depth(filter(None, paths))
+    # Read one by one, a dark 16-bit image would be scaled unlike the bright ones.
+    scaled = [
+        read_image(path, size, depth) if depth and path and is_deep_file(path) else image
+        for path, image in zip(paths, sources, strict=True)
+    ]
+    reads = [read for batch in read_batches(scaled, size, len(scaled)) for read in batch]
     if errors := [read.error for read in reads if read.error]:
         raise UserError(f"{place}: {len(errors)} of its images cannot be read: {first_few(errors)}")
     numbered = [f"image {number} of {name}" for name, images in classes.items() for number in range(len(images))]
@@ -62,21 +72,41 @@ def read_support(source: SupportSource, size: int) -> Support:
         images=np.stack([read.pixels for read in reads if read.pixels is not None]),
         labels=np.arange(len(shots), dtype=np.int32).repeat(shots),
         class_names=tuple(classes),
-        image_names=tuple(read.path or name for read, name in zip(reads, numbered, strict=True)),
+        image_names=tuple(path or name for path, name in zip(paths, numbered, strict=True)),
         notes=tuple(notes),
+        depth=depth,
     )
 
 
 def _list_classes(path: Path, place: str) -> tuple[Classes, list[str]]:
     """Also says what was left out."""
-    if path.is_file() and path.suffix.lower() in (".csv", ".tsv", ".txt"):
-        return pooled(read_manifest(path).splits.values()), []
-    if not path.is_dir():
+    if path.is_dir():
+        listing = read_folder(path, class_lists=False)
+    elif path.suffix.lower() in manifests.SUFFIXES:
+        listing = manifests.read_manifest(path)
+    else:
         raise UserError(f"{place}: expected a folder or a CSV file")
-    classes, (loose, folders) = class_folders(path), contents(path)
-    used = {Path(image).relative_to(path).parts[0] for images in classes.values() for image in images}
+    if not listing.splits:
+        raise UserError(f"{place}: needs two classes or more, but {why_no_labels(path)}")
+    classes, notes = pooled(listing.splits.values()), [listing.note]
+    if share_classes(listing.splits):
+        split = next(split for split in SPLITS if split in listing.splits)
+        notes.append(f"only the {split} split is used, so that the rest can measure the classifier")
+        if absent := sorted(classes.keys() - listing.splits[split].keys()):
+            notes.append(f"these classes are not in the {split} split, and so are not used: {first_few(absent)}")
+        classes = listing.splits[split]
+    elif path.is_dir() and UNSPLIT in listing.splits and not listing.note:
+        notes += _unused(path, classes)
+    return classes, [f"in {path}, {note}" for note in notes if note]
+
+
+def _unused(root: Path, classes: Classes) -> list[str]:
+    loose, folders = contents(root)
+    used = {os.path.relpath(image, root).partition(os.sep)[0] for images in classes.values() for image in images}
     left_out = {
-        "these folders hold no images, and so are not classes": [f.name for f in folders if f.name not in used],
-        "these images are in no class's folder, and so are not used": [Path(image).name for image in loose],
+        "these folders hold no images, and so are not classes": [f for f in folders if not any(images_under(f))],
+        "these images are in no class's folder, and so are not used": [
+            image for image in map(Path, loose) if image.name not in used
+        ],
     }
-    return classes, [f"in {path}, {what}: {first_few(names)}" for what, names in left_out.items() if names]
+    return [f"{what}: {first_few([path.name for path in paths])}" for what, paths in left_out.items() if paths]
