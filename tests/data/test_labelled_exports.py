@@ -64,7 +64,7 @@ def test_label_file_in_each_split_folder(tmp_path, loose, by_image, wrapper, fil
     assert in_support(tmp_path) == SHOWN
 
 
-@pytest.mark.parametrize("pattern", ["{split}/{stem}.png", "{stem}.png"])
+@pytest.mark.parametrize("pattern", ["{split}/{stem}.png", "{stem}.png", "{stem}.0"])
 def test_one_label_file_above_the_split_folders(tmp_path, loose, by_image, pattern):
     rows = [(split, *row) for split in SPLITS for row in loose(tmp_path / split, split)]
     lines = [f"{pattern.format(split=split, stem=stem)},{name}" for split, stem, name in rows]
@@ -135,6 +135,7 @@ def test_split_names_are_not_classes(tmp_path, loose, load, by_image, folders):
         ("metadata.csv", "file_name,text\n0.png,a frog", "no labels were found: .*metadata.csv: no header row"),
         ("_classes.csv", "filename,frog,rose\n0.png,1,1", "line 2: an image has one class, .* frog=1, rose=1"),
         ("_classes.csv", "filename,frog,target\n0.png,1,0\n1.png,0,0", "line 3: .* only zeros"),
+        ("_classes.csv", "filename,frog,rose\n0.png,NA,1\n1.png,0,1", "line 2: .* frog=NA"),
         ("metadata.jsonl", '{"file_name": "0.png", "labels": ["a", "b"]}', "line 1: an image has one class"),
         ("metadata.jsonl", '{"file_name": "0.png", "label": 0}\n{"file', "line 2: expected one JSON object"),
         ("labels.csv", "id,label\n0,\n1,frog", "line 2: the label is empty$"),

@@ -50,7 +50,7 @@ def read_deep(image: Image.Image, content: bytes) -> DeepPixels:
         values = _both_bytes(image, content)
         colours, alpha = values[..., :3], values[..., 3] if image.mode == "RGBA" else None
     if "transparency" in image.info:
-        alpha = np.atleast_3d(colours != image.info["transparency"]).any(axis=2) * np.uint16(65535)
+        alpha = np.where(np.atleast_3d(colours == image.info["transparency"]).all(axis=2), 0, 65535).astype(np.uint16)
     stated = _stated_depth(image, content)
     # By the PNG standard, sBIT gives the depth of values that were then scaled to 16 bits. Not all writers scale them.
     return DeepPixels(colours, alpha, 16 if stated and int(colours.max()) >> stated else stated)

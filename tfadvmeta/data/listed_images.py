@@ -29,7 +29,7 @@ class ImageFinder:
 
     def find(self, listed: str, split: str | None, where: str) -> str:
         """An image that is not found keeps the path that was listed, so that reading it reports it with the rest."""
-        names = [listed]
+        names = [listed, listed.removesuffix(".0")]  # a table library may write the id 7 as 7.0
         if address := _LABEL_STUDIO.fullmatch(unquote(listed)):
             path = address["path"]
             names += [path, Path(path).name] if path else [address["upload"], address["name"]]

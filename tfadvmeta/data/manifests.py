@@ -149,7 +149,10 @@ def _find_header(path: Path, text: str) -> tuple[list[str], dict[str, int], Rows
                 if repeated := [names[index] for index in columns.values() if names.count(names[index]) > 1]:
                     raise UserError(f"{path}, line {line}: two columns are called {repeated[0]}")
                 return cells, columns, itertools.chain(top[below:], rows)
-    raise NoLabels(f"{path}: no header row with the columns path (or filename or id) and label (or class)")
+    raise NoLabels(
+        f"{path}: no header row with the columns path (or filename or id) and label (or class), "
+        "or with path and otherwise only a column of 0 and 1 for each class"
+    )
 
 
 def _class_cells(header: list[str], columns: dict[str, int], cells: list[str]) -> list[tuple[str, str]]:
@@ -158,8 +161,9 @@ def _class_cells(header: list[str], columns: dict[str, int], cells: list[str]) -
 
 
 def _is_one_hot(header: list[str], columns: dict[str, int], rows: list[tuple[int, list[str]]]) -> bool:
-    marks = _class_cells(header, columns, rows[0][1]) if rows else []
-    return len(marks) > 1 and all(cell in _ONE_HOT for _, cell in marks)
+    """Any of the first rows may show it, so that a faulty row is reported by its line."""
+    tables = (_class_cells(header, columns, cells) for _, cells in rows)
+    return any(len(marks) > 1 and all(cell in _ONE_HOT for _, cell in marks) for marks in tables)
 
 
 def _marked_class(header: list[str], columns: dict[str, int], cells: list[str], where: str) -> str:
