@@ -16,7 +16,8 @@ from scipy import special  # noqa: E402
 
 from tfadvmeta.data.sources import load_split  # noqa: E402
 from tfadvmeta.evaluation.calibration import temperature_for  # noqa: E402
-from tfadvmeta.evaluation.statistics import ci95  # noqa: E402
+from tfadvmeta.evaluation.intervals import over_episodes  # noqa: E402
+from tfadvmeta.evaluation.table import format_accuracy  # noqa: E402
 from tfadvmeta.store.models import load_run  # noqa: E402
 
 UNEVEN_TASKS, QUERIES, CALIBRATION_QUERIES = 300, 5, 2000
@@ -64,7 +65,7 @@ def main(run, data_dir, head=None):
         )
     names = ("queries of large classes", "answers for large classes", "accuracy", "accuracy when cut")
     for name, column in zip(names, np.transpose(figures), strict=True):
-        print(f"{name}: {100 * column.mean():.1f} ± {100 * ci95(column.tolist()):.1f}")
+        print(f"{name}: {format_accuracy(over_episodes(column, 5, QUERIES))}")
     if not info.calibration:
         return
     known, unknown, labels = np.concatenate(known), np.concatenate(unknown), np.tile(labels, UNEVEN_TASKS)

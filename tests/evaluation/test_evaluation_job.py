@@ -49,7 +49,7 @@ def test_the_file_holds_the_result_and_its_parts_agree(evaluate, tmp_path):
     classes = dataset["per_class"]
     weights = [entry["queries"] for entry in classes]
     assert np.average([entry["robust"] for entry in classes], 0, weights) == pytest.approx(accuracies)
-    assert "8/255" in format_result(result) and f"{100 * accuracies[2]:.2f} ±" in format_result(result)
+    assert "8/255" in format_result(result) and f"{100 * accuracies[2]:.2f} (" in format_result(result)
 
 
 def test_several_data_sets_give_a_table_with_their_average(evaluate, toy_folder, tmp_path):
@@ -58,7 +58,8 @@ def test_several_data_sets_give_a_table_with_their_average(evaluate, toy_folder,
     first, second = (dataset["robust"][0] for dataset in result["datasets"])
     assert first["accuracy"] != second["accuracy"]
     assert result["robust"][0]["accuracy"] == pytest.approx((first["accuracy"] + second["accuracy"]) / 2)
-    assert result["robust"][0]["ci95"] == pytest.approx(np.hypot(first["ci95"], second["ci95"]) / 2)
+    above = np.hypot(*(part["high"] - part["accuracy"] for part in (first, second))) / 2
+    assert result["robust"][0]["high"] == pytest.approx(result["robust"][0]["accuracy"] + above)
     assert "\naverage " in format_result(result) and "\x1b" not in format_result(result)
 
 
@@ -74,7 +75,7 @@ def test_training_classes_are_refused_unless_allowed(evaluate, tmp_path):
         evaluate(Linear(), **settings)
     result = evaluate(Linear(), allow_overlap=True, **settings)
     assert [warning["code"] for warning in result["warnings"]] == ["class_overlap"]
-    assert result["clean"]["ci95"] is None and result["robust"] == [] and "±" not in format_result(result)
+    assert result["clean"]["ci95"] is None and result["robust"] == [] and "gives no interval" in format_result(result)
 
 
 def test_an_interrupted_evaluation_resumes_and_another_model_does_not_inherit_it(evaluate, monkeypatch, capsys):

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tfadvmeta.evaluation.intervals import over_episodes, over_images, over_reused_images
+from tfadvmeta.evaluation.intervals import over_images, over_reused_images
+from tfadvmeta.evaluation.statistics import ci95
 
 
 class World:
@@ -47,18 +48,19 @@ class World:
 
 
 def coverage(sizes, ways, shots, queries, episodes, spread, folders):
-    """[accuracy, difference][ours, per episode]: the share of intervals that hold the truth, and their width."""
+    """[accuracy, difference][ours, the papers']: the share of intervals that hold the truth, and their width."""
     world = World(len(sizes), ways, shots, spread)
     truth, found = np.array(world.truth()), []
     for _ in range(folders):
         both, draws = world.folder(sizes, queries, episodes)
-        pairs = [
-            (over_reused_images(marks, draws, difference=bool(lead)), over_episodes(marks.mean(1)))
-            for lead, marks in enumerate(both)
-        ]
-        found.append([[[figure["accuracy"], figure["ci95"]] for figure in pair] for pair in pairs])
-    errors, widths = np.abs(np.array(found)[..., 0] - truth[:, None]), np.array(found)[..., 1]
-    return (errors <= widths).mean(0), widths.mean(0) / np.quantile(errors, 0.95, 0)
+        found.append([])
+        for lead, marks in enumerate(both):
+            ours, papers = over_reused_images(marks, draws, difference=bool(lead)), ci95(marks.mean(1))
+            mean = ours["accuracy"]
+            found[-1].append([[mean, ours["low"], ours["high"]], [mean, mean - papers, mean + papers]])
+    (means, lows, highs), truth = np.moveaxis(found, -1, 0), truth[:, None]
+    widths = (highs - lows).mean(0) / 2
+    return ((lows <= truth) & (truth <= highs)).mean(0), widths / np.quantile(np.abs(means - truth), 0.95, 0)
 
 
 def test_a_small_folders_interval_covers_the_truth_where_the_papers_does_not():
@@ -87,6 +89,15 @@ def test_coverage_from_tiny_folders_to_large(sizes, shape, episodes, widest):
     assert covered[:, 0].min() >= 0.935 and width[0, 0] < widest
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("episodes", [2, 4, 10, 20, 120, 600])
+def test_a_folders_interval_covers_at_every_default_from_chance_to_nearly_no_errors(episodes):
+    folders = 300 if episodes < 100 else 100
+    covered = np.array([coverage([20] * 8, 5, 5, 15, episodes, spread, folders)[0][:, 0] for spread in (0.3, 1.2, 9)])
+    print(episodes, "episodes: [spread][accuracy, difference]", covered.round(3).tolist())
+    assert covered.mean(0).min() >= 0.94 and covered.min() >= 0.95 - 2.5 * np.sqrt(0.95 * 0.05 / folders)
+
+
 def test_support_images_count_although_no_query_repeats():
     # One of ten support images spoils every episode that it is in, and each query is new.
     random, episodes = np.random.default_rng(0), 2000
@@ -102,13 +113,14 @@ def test_episodes_that_share_no_image_get_the_papers_interval():
     marks = random.random((400, 6)) < random.uniform(0.2, 0.8, (400, 1))
     support, queries = np.split(np.arange(400 * 8).reshape(400, 8), [2], 1)
     found = over_reused_images(marks, {"labels": np.arange(400 * 8) % 2, "support": support, "queries": queries})
-    assert found["ci95"] == pytest.approx(over_episodes(marks.mean(1))["ci95"], rel=0.03)
+    assert found["ci95"] == pytest.approx(ci95(marks.mean(1)), rel=0.03)
 
 
 @pytest.mark.parametrize(("right", "images"), [(20, 20), (0, 7), (13, 40), (500, 1000)])
-def test_the_interval_over_images_is_wilsons_longer_side(right, images):
-    low, high = stats.binomtest(right, images).proportion_ci(method="wilson")
+def test_the_interval_over_images_is_the_exact_binomial_one(right, images):
+    low, high = stats.binomtest(right, images).proportion_ci(method="exact")
     found = over_images(np.arange(images) < right)
+    assert (found["low"], found["high"]) == pytest.approx((low, high))
     assert found["ci95"] == pytest.approx(max(high - right / images, right / images - low), rel=1e-3)
 
 
@@ -116,4 +128,4 @@ def test_the_interval_over_images_is_wilsons_longer_side(right, images):
 def test_a_paired_difference_over_images_covers_the_truth(images, gain, loss):
     draws = np.random.default_rng(0).choice([1, -1, 0], (1000, images), p=[gain, loss, 1 - gain - loss])
     found = [over_images(values, difference=True) for values in draws]
-    assert np.mean([abs(figure["accuracy"] - (gain - loss)) <= figure["ci95"] for figure in found]) >= 0.935
+    assert np.mean([figure["low"] <= gain - loss <= figure["high"] for figure in found]) >= 0.935

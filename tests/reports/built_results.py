@@ -74,7 +74,7 @@ def result(name="ours", *datasets, **settings):
     datasets = list(datasets) or [dataset(**settings)]
     model = dict.fromkeys(["source", "method", "dataset", "step", "fingerprint"]) | {"name": name, "epsilon": EPSILON}
     summary = summaries.average(datasets)
-    return {"format_version": 1, "tfadvmeta_version": "0", "model": model, "seconds": 1, "datasets": datasets} | summary
+    return {"format_version": 3, "tfadvmeta_version": "0", "model": model, "seconds": 1, "datasets": datasets} | summary
 
 
 def compared(*results, papers=False):

@@ -84,7 +84,7 @@ def test_evaluate_writes_the_page_and_a_result_that_compare_reads(folder):
     episodes = {"dataset": "data", "image_size": 4, "episodes": 2, "ways": 2, "shots": 1, "queries": 1}
     api.evaluate(classify, **episodes, attack="square", square_queries=1, output="r.json", report="r.html")
     assert "<bdi>&lt;b&gt;&amp;_%</bdi>" in (folder / "r.html").read_text(encoding="utf-8")
-    assert "| 2 | 50.00 ± " in api.compare(folder / "r.json", format="markdown", report="again.html")
+    assert "| 2 | 50.00 (0.00 to 100.00) |" in api.compare(folder / "r.json", format="markdown", report="again.html")
     assert (folder / "again.html").read_bytes() == (folder / "r.html").read_bytes()
 
 

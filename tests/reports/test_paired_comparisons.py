@@ -1,20 +1,24 @@
+import math
+
 import pytest
 from reports.built_results import CLEAN, EPSILON, ROBUST, compared, dataset, fingerprint, result
 from scipy import stats
 
-from tfadvmeta.evaluation.statistics import ci95
 from tfadvmeta.reports.layout import lay_out
 
 BETTER = (0.6, 0.6, 0.4, 0.8)  # than ROBUST by 0.1, 0.2, 0.1, 0.2
-STANDARD_ERRORS = ci95(ROBUST) / stats.sem(ROBUST)  # in a 95% interval over four episodes
 
 
 def test_a_difference_has_the_interval_of_a_paired_test():
-    first, other = compared(result("a"), result("b", robust={EPSILON: BETTER}))
-    standard_error = 0.15 / stats.ttest_rel(BETTER, ROBUST).statistic
+    better, worse = BETTER * 10, ROBUST * 10
+    size = {"clean": CLEAN * 10, "ways": 50}  # so many answers that the allowance for unseen ones is small
+    first, other = compared(result("a", robust={EPSILON: worse}, **size), result("b", robust={EPSILON: better}, **size))
+    low, high = stats.ttest_rel(better, worse).confidence_interval()
     assert first.robust_difference is None
-    assert other.robust_difference == pytest.approx({"accuracy": 0.15, "ci95": STANDARD_ERRORS * standard_error})
-    assert other.clean_difference == {"accuracy": 0, "ci95": 0}
+    assert other.robust_difference == pytest.approx(
+        {"accuracy": 0.15, "ci95": high - 0.15, "low": low, "high": high}, abs=5e-5
+    )
+    assert other.clean_difference["accuracy"] == 0 < other.clean_difference["high"] < 0.002
     assert other.notes == ()
 
 
@@ -25,7 +29,7 @@ def test_every_result_is_set_against_the_first():
 
 def test_a_shorter_result_is_paired_as_far_as_it_goes():
     other = compared(result("a"), result("b", clean=CLEAN[:1], robust={EPSILON: BETTER[:1]}))[1]
-    assert other.robust_difference == {"accuracy": pytest.approx(0.1), "ci95": None}
+    assert other.robust_difference == {"accuracy": pytest.approx(0.1), "ci95": None, "low": None, "high": None}
     assert "first 1 episode," in other.notes[0]
 
 
@@ -93,15 +97,18 @@ def test_the_cross_domain_table_averages_only_complete_rows():
         ["b", "worst", "75.00 / 60.00", "50.00 / 10.00", "62.50 / 35.00"],
         ["c", "worst", "75.00 / 45.00", "", ""],
     ]
-    width = STANDARD_ERRORS * stats.sem([0.1, 0.2, 0.1, 0.2]) / 2
-    assert rows[-1].robust_difference == pytest.approx({"accuracy": 0.075, "ci95": width})
+    parts = [row.robust_difference for row in rows if row.model == "b" and row.dataset]
+    width = math.hypot(*(part["high"] - part["accuracy"] for part in parts)) / 2
+    assert (rows[-1].robust_difference["accuracy"], rows[-1].robust_difference["high"]) == pytest.approx(
+        (0.075, 0.075 + width)
+    )
 
 
 def test_caveats_travel_with_their_figures():
     doubtful = result("b", warnings=["gradient_masking"], note="5 of 50 classes", attack="fgsm")
     tables, notes = lay_out(compared(doubtful))
     assert tables[0].rows[0][0] == "b (1, 2, 3)"
-    assert "too narrow" in notes[0]
+    assert notes[0] == "Accuracy in %, with its 95% interval over episodes."
     assert notes[1].startswith("(1) WARNING (gradient_masking)")
     assert "5 of 50 classes" in notes[2]
     assert "Only fgsm was run" in notes[3]
@@ -110,4 +117,6 @@ def test_caveats_travel_with_their_figures():
 def test_a_result_without_an_attack_has_no_robust_columns():
     tables, _ = lay_out(compared(*(result(name, robust={}, attack="none") for name in "ab")))
     assert tables[0].header == ["model", "attack", "episodes", "clean", "clean diff"]
-    assert tables[0].rows[1][-1] == "0.00 ± 0.00"
+    assert (
+        tables[0].rows[1][-1] == "0.00 (-13.91 to +13.91)"
+    )  # no difference among 20 classes' queries: 1 - 0.05^(1/20)

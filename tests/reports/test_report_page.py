@@ -4,7 +4,7 @@ from html.parser import HTMLParser
 import pytest
 from reports.built_results import CLEAN, EPSILON, ROBUST, analysis, dataset, result
 
-from tfadvmeta.evaluation.table import format_accuracy
+from tfadvmeta.evaluation.table import format_range
 from tfadvmeta.reports.page import render_page
 from tfadvmeta.reports.verdict import judge
 
@@ -53,8 +53,8 @@ def test_the_verdict(settings, tone, headline):
 def test_a_robust_accuracy_comes_with_its_attack_epsilon_interval_and_clean_accuracy():
     content = result(note="5 of 50 classes")
     verdict = judge(content)
-    interval = format_accuracy(content["robust"][0]).split(" ± ")[1]
-    for words in ("75.00%", "“worst”", "L-infinity", f"45.00% (± {interval}) at ε = 8/255"):
+    interval = format_range(content["robust"][0])
+    for words in ("75.00%", "“worst”", "L-infinity", f"45.00% ({interval}) at ε = 8/255"):
         assert words in verdict.findings[0]
     assert "5 of 50 classes" in verdict.limits[0]
 
@@ -64,7 +64,7 @@ def test_an_average_does_not_hide_a_broken_data_set():
     verdict = judge(content)
     assert verdict.tone == "doubtful"
     assert "worst on cars: 5.00%" in verdict.findings[1]
-    assert re.search(r"Average 75.00 ± \S+ 40.00 ±", Page(content).text)
+    assert re.search(r"Average 75.00 \(\S+ to \S+\) 40.00 \(\S+ to ", Page(content).text)
 
 
 def test_the_verdict_says_when_the_attacks_were_not_checked_or_skipped():

@@ -46,7 +46,7 @@ def test_no_name_breaks_a_table_or_reaches_the_terminal_as_a_command(name):
         assert render(rows).replace("\n", "").isprintable()
     for block in as_markdown(rows).strip().split("\n\n"):
         assert len({re.sub(r"\\.", "", line).count("|") for line in block.split("\n")}) == 1
-    assert [len(line) for line in csv.reader(io.StringIO(as_csv(rows)))] == [16] * (len(rows) + 1)
+    assert [len(line) for line in csv.reader(io.StringIO(as_csv(rows)))] == [24] * (len(rows) + 1)
 
 
 @pytest.mark.parametrize("name", ["=1+1", "+1", "-1", "@SUM(A1)", " =1+1"])
@@ -55,12 +55,18 @@ def test_csv_disarms_formulas_and_leaves_negative_numbers(name):
     assert row["model"] == row["dataset"] == f"'{name}"
     assert (row["clean"], row["robust"], row["robust_difference"]) == (0.75, 0.45, -0.3)
     assert row["f_beta"] == pytest.approx(1.25 * 0.75 * 0.45 / (0.25 * 0.75 + 0.45), abs=1e-6)
+    assert 0 < row["clean_low"] < 0.75 < row["clean_high"] < 1
+    assert -1 < row["robust_difference_low"] < -0.3 < row["robust_difference_high"] < 0
     assert row["notes"].startswith("WARNING (class_overlap)")
 
 
 def test_the_terminal_shows_names_as_they_are_and_differences_with_their_sign():
-    assert re.search(r"\n<b>&_% \(1\) +worst .* -30\.00 ± ", as_terminal(named("<b>&_%")))
-    assert "+30.00 ± " in as_terminal(compared(result("a"), result("b", robust={EPSILON: CLEAN})))
+    assert re.search(r"\n<b>&_% \(1\) +worst .* -30\.00 \(-\S+ to -\S+\)", as_terminal(named("<b>&_%")))
+    assert "+30.00 (+" in as_terminal(compared(result("a"), result("b", robust={EPSILON: CLEAN})))
+
+
+def test_latex_sets_every_minus_of_a_difference_as_a_minus():
+    assert re.search(r"\$-\$30\.00 \(\$-\$\S+ to \$-\$\S+\)", as_latex(named("a")))
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")

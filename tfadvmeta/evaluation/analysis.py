@@ -1,20 +1,16 @@
 """The data behind the report's pictures, from the first few episodes."""
 
-import base64
-import io
-from typing import Any
-
 import numpy as np
 import tensorflow as tf
-from PIL import Image
 
 from tfadvmeta.attacks import scores
 from tfadvmeta.attacks.pgd import Score, own_graph, score_slope
 from tfadvmeta.evaluation import stages
 from tfadvmeta.evaluation.config import LARGE_IMAGE
 from tfadvmeta.evaluation.exams import Exam
+from tfadvmeta.evaluation.gallery import gallery
 from tfadvmeta.evaluation.plan import Plan, worst
-from tfadvmeta.evaluation.result import Analysis, Cka, DatasetResult, EpsilonCurve, GalleryItem, LossSurface
+from tfadvmeta.evaluation.result import Analysis, Cka, DatasetResult, EpsilonCurve, LossSurface
 from tfadvmeta.evaluation.siege import Outcome, attack_queries
 from tfadvmeta.evaluation.statistics import f_beta, linear_cka
 from tfadvmeta.evaluation.trial import Trial
@@ -26,7 +22,6 @@ CURVE_TASKS = 20
 BETAS = [round(0.1 * step, 1) for step in range(21)]
 SURFACE_OFFSETS = np.linspace(-1, 1, 13)
 SURFACES = 3
-GALLERY = 8
 CKA_STEPS = 10
 TEMPERATURE = 0.5
 
@@ -48,7 +43,7 @@ def analyse(trial: Trial, result: DatasetResult) -> Analysis:
         ],
         "loss_surfaces": loss_surfaces(tasks[0], outcome, epsilon, class_names),
         "cka": feature_similarity(tasks[0], epsilon) if "no_gradients" not in trial.checks else None,
-        "gallery": gallery(tasks[0], outcome, class_names),
+        "gallery": gallery(tasks[0], outcome, epsilon, class_names),
     }
 
 
@@ -123,31 +118,3 @@ def feature_similarity(task: Task, epsilon: float) -> Cka | None:
         return scores.log_odds(classifier.logits(task.state, images), labels)
 
     return {"images": len(clean), "latent": similarity(latent), "class_wise": similarity(class_wise)}
-
-
-def _png(image: Any) -> str:
-    file = io.BytesIO()
-    Image.fromarray(np.round(255 * image).astype(np.uint8)).save(file, "PNG")
-    return base64.b64encode(file.getvalue()).decode()
-
-
-def gallery(task: Task, outcome: Outcome, class_names: list[str]) -> list[GalleryItem]:
-    """Right answers: as many that fell as that survived, where there are enough of both."""
-    fallen, survivors = np.flatnonzero(task.correct & ~outcome.standing), np.flatnonzero(outcome.standing)
-    fallen = fallen[: max(GALLERY // 2, GALLERY - len(survivors))]
-    answers = task.logits(outcome.images).argmax(1)
-    items: list[GalleryItem] = []
-    for row in [*fallen, *survivors][:GALLERY]:
-        change = outcome.images[row] - task.images[row]
-        items.append(
-            {
-                "class_name": class_names[task.labels[row]],
-                "clean_prediction": class_names[task.clean_logits[row].argmax()],
-                "attacked_prediction": class_names[answers[row]],
-                "survived": bool(outcome.standing[row]),
-                "clean_png": _png(task.images[row]),
-                "perturbation_png": _png(0.5 + change / max(2 * np.abs(change).max(), 1e-12)),
-                "attacked_png": _png(outcome.images[row]),
-            }
-        )
-    return items

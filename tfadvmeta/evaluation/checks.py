@@ -62,12 +62,11 @@ def attack_checks(
             run(siege)
         return sum(siege.standing.sum() for siege in sieges)
 
-    checks = [
-        _step_size_check(count_after, paper_pgd(config), epsilon, after_pgd, queries),
-        _large_epsilon_check(count_after, tasks),
-    ]
+    checks = [_step_size_check(count_after, paper_pgd(config), epsilon, after_pgd, queries)]
+    if any(task.correct.any() for task in tasks):
+        checks.append(_large_epsilon_check(count_after, tasks))
     # A model that answers at random gives in to any search that asks often enough.
-    if config.norm == "linf" and "random_outputs" not in failed:
+    if config.norm == "linf" and "random_outputs" not in failed and any(map(np.any, survivors)):
         checks.append(_black_box_check(tasks, survivors, epsilon))
     strong = sum(standing.sum() for standing in survivors)
     return [masking_check("PGD", after_pgd, strong, queries, epsilon), *checks], survivors
@@ -89,14 +88,15 @@ def single_attack_check(
 
 def _black_box_check(tasks: Sequence[Task], survivors: list[np.ndarray], epsilon: float) -> Check:
     """Strikes the queries that it breaks from `survivors`."""
-    fallen = 0
+    fallen = searched = 0
     for task, standing in zip(tasks, survivors, strict=True):
         tried = _nearest_survivors(task, standing, BLACK_BOX_QUERIES // len(tasks))
         siege = Siege(task, epsilon, tried)
         stages.square_stage(BLACK_BOX_STEPS).run(siege)
+        searched += tried.sum()
         fallen += (tried & ~siege.standing).sum()
         standing[tried] = siege.standing[tried]
-    measured = f"a short black-box search broke {fallen} of the queries that survived the gradient attacks"
+    measured = f"a short black-box search on {searched} of the survivors of the gradient attacks broke {fallen}"
     meaning = "The gradients do not lead to the adversarial images, so figures from gradient attacks are too high."
     return Check("black_box_stronger", not fallen, measured, meaning)
 
@@ -136,7 +136,7 @@ def outcome_checks(
     favourite = np.average([record["favourite_share"] for record in records], weights=sizes)
     # A test set may itself be nearly all of one class.
     commonest = sum(np.bincount(record["classes"]).max() for record in records) / queries
-    at_chance = queries >= 50 and correct.mean() <= chance + 2 * np.sqrt(chance * (1 - chance) / queries)
+    at_chance = correct.mean() <= chance + 2 * np.sqrt(chance * (1 - chance) / queries)
     one_answer = favourite >= 0.95 and favourite > (1 + commonest) / 2 and sizes[0] >= 10
     nan_queries = sum(record["nan_queries"] for record in records)
     checks = [
@@ -154,7 +154,9 @@ def outcome_checks(
             "They count as wrong.",
         ),
     ]
-    if plan.attack == "worst" and config.target == "queries":
+    if at_chance and not one_answer and queries < 50:
+        del checks[0]  # so few queries cannot tell a collapsed model from an unlucky one
+    if any(epsilons) and plan.attack == "worst" and config.target == "queries":
         left = np.sum([np.sum(record["standing"], 1) for record in records], 0)
         after_pgd = np.sum([[sum(marks["pgd"]) for marks in record["by_attack"]] for record in records], 0)
         widest = int(np.argmax(after_pgd - left))

@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tfadvmeta.data import corruptions
 from tfadvmeta.errors import UserError
@@ -19,6 +19,9 @@ SUPPORT_ATTACKS = ("worst", "none", "fgsm", "pgd", "square")
 DEFAULT_EPSILON = {"linf": 8 / 255, "l2": 0.5}
 USUAL_WAYS, USUAL_SHOTS, USUAL_QUERIES = 5, 5, 15
 LARGE_IMAGE = 48  # pixels a side; beyond it, defaults and samples shrink
+MOST_EPSILONS = 50
+MOST_EPISODE_PIXELS = 50_000_000  # 600 MB of float32, of which an attack holds several copies
+FEWEST_EPISODES = 4  # by default; their interval is about a fifth as wide as that of two
 _ONLY_NORM = {"fab-t": "linf", "square": "linf", "spsa": "linf", "cw": "l2"}
 _SLOW_ATTACKS = ("autoattack", "apgd-t", "fab-t", "square", "spsa", "cw")
 
@@ -30,6 +33,19 @@ class PaperTest(NamedTuple):
 
 
 PAPER_TESTS = {"mdat": PaperTest(3000, 10, (0.003, 0.007, 0.01)), "mavrl": PaperTest(400, 15, (8 / 255,))}
+
+
+def _count(help: str, high: int, *, low: int = 1, default: int | None = None, main: bool = False) -> Any:
+    return setting(default, f"{help} At most {high:,}.", low=low, high=high, main=main)
+
+
+def require_episode_fits(ways: int, shots: int, queries: int, image_size: int) -> None:
+    images = ways * (shots + queries)
+    if images * image_size**2 > MOST_EPISODE_PIXELS:
+        raise UserError(
+            f"an episode of {images:,} images at {image_size} px holds more than {MOST_EPISODE_PIXELS:,} pixels; "
+            "lower --ways, --shots, --queries or --image_size"
+        )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -45,28 +61,30 @@ class EvaluateConfig(Settings):
         "Default: test, or all of a flat folder that is new to the model.",
         choices=("train", "val", "test", "all"),
     )
-    image_size: int | None = setting(None, "Pixels a side. Default: the model's own, or else the data set's.", low=1)
-    episodes: int | None = setting(None, "Default: 100, and fewer for large images and slow attacks.", low=1, main=True)
-    ways: int | None = setting(None, "Classes in an episode. Default: 5, or what fits a folder.", low=2, main=True)
-    shots: int | None = setting(None, "Support images a class. Default: 5, or what fits a folder.", low=1, main=True)
-    queries: int | None = setting(None, "Query images a class. Default: 15, or what fits a folder.", low=1)
-    images: int | None = setting(
-        None,
+    image_size: int | None = _count("Pixels a side. Default: the model's own, or else the data set's.", 1024)
+    episodes: int | None = _count("Default: 100, and fewer for large images and slow attacks.", 100_000, main=True)
+    ways: int | None = _count("Classes in an episode. Default: 5, or what fits a folder.", 1000, low=2, main=True)
+    shots: int | None = _count("Support images a class. Default: 5, or what fits a folder.", 1000, main=True)
+    queries: int | None = _count("Query images a class. Default: 15, or what fits a folder.", 1000)
+    images: int | None = _count(
         "Test images for an ordinary classifier. Default: 1,000, fewer where slow, all with no attack.",
-        low=1,
+        10_000_000,
         main=True,
     )
     seed: int = setting(0, "Chooses the episodes and the attacks' random numbers.", low=0)
 
     attack: str | None = setting(None, f"Default: worst, and none on {corruptions.NAME}.", choices=ATTACKS, main=True)
     epsilon: tuple[float, ...] = setting(
-        (), "Radii such as 8/255 or 0.003,0.01, for pixels in [0, 1]. Default: the model's own.", low=0, main=True
+        (),
+        f"Up to {MOST_EPSILONS} radii such as 8/255 or 0.003,0.01, for pixels in [0, 1]. Default: the model's own.",
+        low=0,
+        main=True,
     )
     norm: str = setting("linf", "The norm in which epsilon is measured.", choices=("linf", "l2"))
     target: str = setting("queries", "The images that the attacker may change.", choices=("queries", "support", "both"))
-    attack_steps: int | None = setting(None, "Steps of the attack, or of the PGD in `worst`. PGD's default: 20.", low=1)
+    attack_steps: int | None = _count("Steps of the attack, or of the PGD in `worst`. PGD's default: 20.", 100_000)
     step_size: float | None = setting(None, "PGD's step. Default: epsilon / 10.", low=1e-12)
-    square_queries: int = setting(5000, "Forward passes a query that the Square attack may use.", low=1)
+    square_queries: int = _count("Forward passes a query that the Square attack may use.", 1_000_000, default=5000)
     protocol: str | None = setting(
         None, "A paper's full test: its episodes, queries, epsilons and PGD.", choices=PAPER_TESTS, main=True
     )
@@ -80,6 +98,10 @@ class EvaluateConfig(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if len(self.epsilon) > MOST_EPSILONS:
+            raise UserError(f"--epsilon has {len(self.epsilon):,} radii; give at most {MOST_EPSILONS}")
+        # What the flags leave open may yet be cut to fit a folder, so it counts at its least here.
+        require_episode_fits(self.ways or 2, self.shots or 1, self.queries or 1, self.image_size or 1)
         if corruptions.NAME in self.dataset and len(set(self.dataset)) > 1:
             raise UserError(f"--dataset={corruptions.NAME} has its own table and means; evaluate it alone")
         if not self.attack:
@@ -113,7 +135,7 @@ class EvaluateConfig(Settings):
             return self.episodes or PAPER_TESTS[str(self.protocol)].episodes
         slow = self.attack in _SLOW_ATTACKS or self.target != "queries"
         count = 600 if self.attack == "none" else 10 if slow else 100
-        return count // 5 if image_size > LARGE_IMAGE else count
+        return max(count // 5, FEWEST_EPISODES) if image_size > LARGE_IMAGE else count
 
     def image_count(self, image_size: int, available: int, corrupted: bool = False) -> int:
         """Of an ordinary classifier's test. A `corrupted` image costs as much as 95 others."""

@@ -12,6 +12,7 @@ from tfadvmeta.data.cache import digest_of
 from tfadvmeta.data.episodes import Episode, EpisodeSampler, EpisodeShape
 from tfadvmeta.data.image_set import ImageSet
 from tfadvmeta.evaluation import intervals
+from tfadvmeta.evaluation.config import require_episode_fits
 from tfadvmeta.evaluation.result import Accuracy, Corruption, CorruptionMean, Draws, Sampling
 
 IMAGES_PER_TASK = 100
@@ -55,10 +56,6 @@ class Exam(abc.ABC):
         """Further fields for this kind's `DatasetResult`."""
         return {}
 
-    def class_details(self, label: int) -> dict[str, Any]:
-        """Further fields for a `ClassResult`."""
-        return {}
-
     def sampling(self) -> Sampling:
         fingerprint, left_out = self.image_set.fingerprint, np.flatnonzero(~self.usable).tolist()
         return {
@@ -77,7 +74,7 @@ class Exam(abc.ABC):
 
 
 class EpisodeExam(Exam):
-    """A benchmark's episodes, with the papers' interval."""
+    """A benchmark's episodes, with an interval that takes its images as given."""
 
     interval = "episodes"
 
@@ -85,6 +82,7 @@ class EpisodeExam(Exam):
         self, image_set: ImageSet, shape: EpisodeShape, seed: int, episodes: int, usable: np.ndarray | None = None
     ) -> None:
         super().__init__(image_set, shape, seed, usable)
+        require_episode_fits(shape.ways, shape.shots, shape.queries, self.image_size)
         self._sampler, self._episodes = EpisodeSampler(image_set, shape, seed, usable), episodes
 
     def __len__(self) -> int:
@@ -100,7 +98,7 @@ class EpisodeExam(Exam):
         return np.mean(marks, 1).tolist()
 
     def accuracy(self, marks: Marks) -> Accuracy:
-        return intervals.over_episodes(self.values(marks))
+        return intervals.over_episodes(self.values(marks), self.shape.ways, self.shape.queries)
 
 
 class OwnImagesExam(EpisodeExam):
@@ -114,9 +112,6 @@ class OwnImagesExam(EpisodeExam):
     def details(self, clean: Marks, robust: Sequence[Marks]) -> dict[str, Any]:
         marks = {"clean": np.array(clean, int).tolist(), "robust": np.array(robust, int).tolist()}
         return {"per_query": {**self._draws(len(clean)), **marks}}
-
-    def class_details(self, label: int) -> dict[str, Any]:
-        return {"images": int((self.image_set.labels[self.usable] == label).sum())}
 
     def _draws(self, episodes: int) -> Draws:
         support, queries = zip(*map(self._sampler.rows, range(episodes)), strict=True)

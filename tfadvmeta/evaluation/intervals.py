@@ -5,24 +5,65 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 
-from tfadvmeta.evaluation.result import Accuracy, Draws
-from tfadvmeta.evaluation.statistics import ci95
+from tfadvmeta.evaluation.config import USUAL_QUERIES, USUAL_WAYS
+from tfadvmeta.evaluation.result import Accuracy, Draws, bounds
 
 Values = Sequence[float] | np.ndarray
 Marks = Sequence[Sequence[int]] | np.ndarray  # [episode][query]: 1 if right, or one model's mark less another's
 Z = 1.96
+MOST_VERSIONS = 5  # an image's corrupted versions are worth at most so many independent answers
 
 
-def over_episodes(values: Values) -> Accuracy:
-    """The few-shot literature's interval, which takes the data set as given."""
-    return {"accuracy": float(np.mean(values)), "ci95": ci95(values)}
+def without_interval(mean: float) -> Accuracy:
+    return {"accuracy": mean, "ci95": None, "low": None, "high": None}
+
+
+def over_episodes(
+    values: Values, ways: int = USUAL_WAYS, queries: int = USUAL_QUERIES, *, difference: bool = False
+) -> Accuracy:
+    """Takes the data set as given. With many episodes it becomes the few-shot literature's interval."""
+    mean, count = float(np.mean(values)), len(values)
+    if count < 2:
+        return without_interval(mean)
+    return from_variance(mean, float(np.var(values, ddof=1)) / count, count, ways, queries, difference=difference)
+
+
+def from_variance(
+    mean: float, variance: float, episodes: int, ways: int, queries: int, *, difference: bool = False
+) -> Accuracy:
+    """Korn and Graubard's interval: the exact binomial one, for as many independent answers as the episodes are worth.
+
+    `variance` is that of the mean. Few episodes estimate it badly, and Student's quantile lowers their worth for that.
+    """
+    quantile, answers = float(special.stdtrit(episodes - 1, 0.975)), episodes * ways * queries
+    if difference:
+        return _around(mean, _half_width(mean, variance, answers, quantile, difference), episodes * ways, difference)
+    worth = min(answers, mean * (1 - mean) / variance) if variance > 0 and 0 < mean < 1 else answers
+    return _allowing_for_unseen(mean, *_clopper_pearson(mean, worth * (Z / quantile) ** 2), episodes * ways, difference)
 
 
 def over_images(values: Values, *, difference: bool = False) -> Accuracy:
-    """From one value for each of some independent images."""
+    """From one value for each of some independent images: a mark, or the mean mark of the image's versions."""
     mean, count = float(np.mean(values)), len(values)
-    width = _half_width(mean, float(np.var(values)) / count, count, Z, difference) if count > 1 else None
-    return {"accuracy": mean, "ci95": width}
+    if count < 2:
+        return without_interval(mean)
+    if difference:
+        return over_episodes(values, 1, 1, difference=True)
+    if np.isin(values, (0, 1)).all():
+        return _between(mean, *_clopper_pearson(mean, count))
+    return over_episodes(values, 1, MOST_VERSIONS)
+
+
+def mean_over_datasets(parts: Sequence[Accuracy]) -> Accuracy:
+    """Data sets are sampled independently, so the lower sides of their intervals add in squares, as do the upper."""
+    means, ranges = np.array([part["accuracy"] for part in parts]), [*filter(None, map(bounds, parts))]
+    mean = float(means.mean())
+    if len(ranges) < len(parts):
+        return without_interval(mean)
+    if len(parts) == 1:
+        return _between(mean, *ranges[0])
+    below, above = np.linalg.norm(np.array(ranges) - means[:, None], axis=0) / len(parts)
+    return _between(mean, mean - below, mean + above)
 
 
 def over_reused_images(marks: Marks, draws: Draws, *, difference: bool = False) -> Accuracy:
@@ -30,7 +71,7 @@ def over_reused_images(marks: Marks, draws: Draws, *, difference: bool = False) 
     marks = np.asarray(marks, float)
     mean, episodes = float(marks.mean()), len(marks)
     if episodes < 2:
-        return {"accuracy": mean, "ci95": None}
+        return without_interval(mean)
     labels = np.asarray(draws["labels"])
     support, queries = np.asarray(draws["support"][:episodes]), np.asarray(draws["queries"][:episodes])
     class_means = np.bincount(labels[queries].ravel(), marks.ravel()) / np.bincount(labels[queries].ravel()).clip(1)
@@ -44,7 +85,32 @@ def over_reused_images(marks: Marks, draws: Draws, *, difference: bool = False) 
     already_counted = min(np.square(residuals / marks.size).sum(), of_episodes)
     variance = of_episodes + max(of_images, of_queries - already_counted, 0)
     quantile = float(special.stdtrit(min(episodes - 1, max(freedom, 2)), 0.975))
-    return {"accuracy": mean, "ci95": _half_width(mean, variance, asked, quantile, difference)}
+    groups = min(asked, episodes * len(np.unique(labels[queries[0]])))
+    return _around(mean, _half_width(mean, variance, asked, quantile, difference), groups, difference)
+
+
+def _between(mean: float, low: float, high: float) -> Accuracy:
+    return {"accuracy": mean, "ci95": float(max(mean - low, high - mean)), "low": float(low), "high": float(high)}
+
+
+def _around(mean: float, half_width: float, groups: int, difference: bool) -> Accuracy:
+    return _allowing_for_unseen(mean, mean - half_width, mean + half_width, groups, difference)
+
+
+def _allowing_for_unseen(mean: float, low: float, high: float, groups: int, difference: bool) -> Accuracy:
+    """Widens an interval to allow for groups of answers with the opposite outcome, too rare to have been met.
+
+    The queries of one class in one episode share their support images, so they may stand or fall together.
+    """
+    least, unseen = -1.0 if difference else 0.0, 1 - 0.05 ** (1 / groups)
+    low, high = min(low, mean - unseen * (mean - least)), max(high, mean + unseen * (1 - mean))
+    return _between(mean, max(low, least), min(high, 1.0))
+
+
+def _clopper_pearson(mean: float, answers: float) -> tuple[float, float]:
+    right, wrong = mean * answers, (1 - mean) * answers
+    low = special.betaincinv(right, wrong + 1, 0.025) if right > 0 else 0.0
+    return low, special.betaincinv(right + 1, wrong, 0.975) if wrong > 0 else 1.0
 
 
 def _jackknife_variance(residuals: np.ndarray, labels: np.ndarray, support: np.ndarray, queries: np.ndarray) -> float:

@@ -11,12 +11,22 @@ from typing import Any, NotRequired, TypedDict
 from tfadvmeta.errors import UserError
 from tfadvmeta.files import read_json
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class Accuracy(TypedDict):
     accuracy: float
-    ci95: float | None  # half the width of the 95% interval; None for a single episode
+    ci95: float | None  # the longer side of the 95% interval; None for a single episode
+    low: NotRequired[float | None]  # the interval's bounds, which formats 1 and 2 lack
+    high: NotRequired[float | None]
+
+
+def bounds(figure: Accuracy) -> tuple[float, float] | None:
+    """The 95% interval, if there is one."""
+    mean, side, low, high = figure["accuracy"], figure["ci95"], figure.get("low"), figure.get("high")
+    if low is not None and high is not None:
+        return low, high
+    return None if side is None else (max(mean - side, 0.0), min(mean + side, 1.0))
 
 
 class Robust(Accuracy):
@@ -132,7 +142,7 @@ class Corruptions(TypedDict):
 class ClassResult(TypedDict):
     name: str
     queries: int
-    images: NotRequired[int]  # that those queries were drawn from, where the interval is over reused images
+    images: NotRequired[int]  # the different ones among those queries, where the interval is over reused images
     clean: float
     robust: list[float]  # [epsilon]
 
@@ -182,7 +192,8 @@ class GalleryItem(TypedDict):
     survived: bool
     clean_png: str  # base64, at the model's size
     perturbation_png: str  # stretched to the full range; grey is no change
-    attacked_png: str
+    attacked_png: str  # within epsilon of `clean_png`; `attacked_prediction` is the answer to this very image
+    bits: NotRequired[int]  # a channel of `attacked_png`: 8, or 16 where 8 cannot hold the attack
 
 
 class Analysis(TypedDict):

@@ -1,4 +1,4 @@
-"""Intervals, F-beta and CKA."""
+"""The papers' interval, F-beta and CKA."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ import numpy as np
 
 
 def ci95(values: Sequence[float] | np.ndarray) -> float | None:
-    """Half the width of the mean's 95% interval, from one value an episode. One episode gives none."""
+    """The papers' 1.96 standard errors, from one value an episode. Results use `intervals`, which suit few too."""
     return float(1.96 * np.std(values, ddof=1) / np.sqrt(len(values))) if len(values) > 1 else None
 
 

@@ -1,11 +1,12 @@
 """From episodes' records to the figures of the result."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tfadvmeta.evaluation.exams import Exam
+from tfadvmeta.evaluation.intervals import mean_over_datasets
 from tfadvmeta.evaluation.journal import EpisodeRecord
 from tfadvmeta.evaluation.result import Accuracy, DatasetResult, PerEpisode, Robust, Summary
 from tfadvmeta.evaluation.statistics import f_beta
@@ -38,13 +39,23 @@ def figures(exam: Exam, records: Sequence[EpisodeRecord], epsilons: Sequence[flo
     }
     classes = exam.counted([record["classes"] for record in records])
     counted = np.array([exam.counted(marks) for marks in (clean, *robust)])
-    return {
+    fields = {
         **summarise(episodes, epsilons, exam.accuracy(clean), [exam.accuracy(marks) for marks in robust]),
         "interval": exam.interval,
         "per_class": _per_class(classes, counted, exam),
         "per_episode": episodes,
         **exam.details(clean, robust),
     }
+    count_tested_images(fields)
+    return fields
+
+
+def count_tested_images(dataset: Mapping[str, Any]) -> None:
+    """Where episodes reuse images, gives each row of `per_class` the number of different images among its queries."""
+    if draws := dataset.get("per_query"):
+        _, counts = np.unique(np.array(draws["labels"])[np.unique(draws["queries"])], return_counts=True)
+        for row, count in zip(dataset["per_class"], counts.tolist(), strict=False):
+            row["images"] = count
 
 
 def _per_class(classes: np.ndarray, marks: np.ndarray, exam: Exam) -> list[dict[str, Any]]:
@@ -52,16 +63,8 @@ def _per_class(classes: np.ndarray, marks: np.ndarray, exam: Exam) -> list[dict[
     results = []
     for index, count in zip(*np.unique(classes, return_counts=True), strict=True):
         clean, *robust = marks[:, classes == index].mean(1).tolist()
-        size = {"queries": int(count), **exam.class_details(index)}
-        results.append({"name": exam.class_names[index], **size, "clean": clean, "robust": robust})
+        results.append({"name": exam.class_names[index], "queries": int(count), "clean": clean, "robust": robust})
     return results
-
-
-def mean_over_datasets(parts: Sequence[Accuracy]) -> Accuracy:
-    """Data sets are sampled independently, so their variances add."""
-    widths = [part["ci95"] for part in parts if part["ci95"] is not None]
-    width = float(np.linalg.norm(widths)) / len(parts) if len(widths) == len(parts) else None
-    return {"accuracy": float(np.mean([part["accuracy"] for part in parts])), "ci95": width}
 
 
 def average(datasets: Sequence[DatasetResult]) -> Summary:

@@ -5,7 +5,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfadvmeta.evaluation.config import ENSEMBLES
-from tfadvmeta.evaluation.result import Accuracy, Corruptions, DatasetResult, ModelRecord, Result, Sampling, Summary
+from tfadvmeta.evaluation.result import (
+    Accuracy,
+    Corruptions,
+    DatasetResult,
+    ModelRecord,
+    Result,
+    Sampling,
+    Summary,
+    bounds,
+)
+from tfadvmeta.evaluation.skipped_checks import skipped_checks
 
 WIDTH = 100
 INTERVALS = {"episodes": "episodes", "images": "images", "reused images": "images and episodes"}
@@ -16,9 +26,21 @@ def format_epsilon(epsilon: float) -> str:
     return f"{round(levels)}/255" if 0 < epsilon < 1 and abs(levels - round(levels)) < 1e-6 else f"{epsilon:.4g}"
 
 
-def format_accuracy(figure: Accuracy) -> str:
-    """In percent, with its interval where it has one."""
-    return f"{100 * figure['accuracy']:.2f}" + ("" if figure["ci95"] is None else f" ± {100 * figure['ci95']:.2f}")
+def percent(fraction: float, signed: bool = False) -> str:
+    points = round(100 * fraction, 2) + 0.0  # so that none prints as -0.00
+    return f"{'+' * (signed and points > 0)}{points:.2f}"
+
+
+def format_range(figure: Accuracy, signed: bool = False) -> str | None:
+    """The 95% interval in percent, if there is one."""
+    found = bounds(figure)
+    return " to ".join(percent(bound, signed) for bound in found) if found else None
+
+
+def format_accuracy(figure: Accuracy, signed: bool = False) -> str:
+    """In percent, with its interval where it has one. A difference is `signed`."""
+    interval = format_range(figure, signed)
+    return percent(figure["accuracy"], signed) + (f" ({interval})" if interval else "")
 
 
 def printable(text: str) -> str:
@@ -66,7 +88,7 @@ def format_task(dataset: DatasetResult) -> str:
     return (
         f"{ways}-way {shots}-shot, {queries} quer{'ies' if queries > 1 else 'y'} a class"
         if shots
-        else f"{ways} classes"
+        else f"a choice of {ways} classes"
     )
 
 
@@ -89,7 +111,9 @@ def _heading(result: Result) -> list[str]:
     step = "" if result["model"]["step"] is None else f" (step {result['model']['step']})"
     lines = [
         f"{printable(format_model(result['model']))}{step}: {format_size(*datasets)}, {format_task(datasets[0])}",
-        f"Accuracy in %, with 95% intervals over {format_interval(*datasets)}.",
+        f"Accuracy in %, with 95% intervals over {format_interval(*datasets)}."
+        if bounds(result["clean"])
+        else f"Accuracy in %. One {unit(datasets[0])} gives no interval.",
     ]
     if result["robust"]:
         target = {"queries": "the queries", "support": "the support set", "both": "the support set and the queries"}
@@ -153,6 +177,9 @@ def _remarks(datasets: Sequence[DatasetResult]) -> list[str]:
     for dataset in datasets:
         notes += [f"{dataset['name']}: " * (len(datasets) > 1) + remark for remark in dataset.get("remarks", [])]
     skipped = [f"Skipped {s['name']}: {s['reason']}." for dataset in datasets for s in dataset["skipped_attacks"]]
+    unchecked = dict.fromkeys(code for dataset in datasets if dataset["robust"] for code in skipped_checks(dataset))
+    if unchecked:
+        skipped.append(f"Skipped checks: {', '.join(unchecked)}.")
     if datasets[0]["protocol"]["threat"]["attack"] not in (*ENSEMBLES, "none", "square"):
         notes.append("One attack alone can overstate robustness; --attack=worst gives the figure to rely on.")
     return [*notes, *dict.fromkeys(skipped)]

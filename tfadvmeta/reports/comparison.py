@@ -4,13 +4,13 @@ import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from tfadvmeta.evaluation.intervals import mean_over_datasets, without_interval
 from tfadvmeta.evaluation.result import Accuracy, Corruption, CorruptionMean, DatasetResult, Result
 from tfadvmeta.evaluation.statistics import f_beta
-from tfadvmeta.evaluation.summaries import mean_over_datasets
 from tfadvmeta.evaluation.table import corruption_label, format_interval, format_model, is_ordinary, unit
 from tfadvmeta.reports.pairing import Pairing, epsilon_indices, epsilon_key, pair
 from tfadvmeta.reports.papers import PUBLISHED
-from tfadvmeta.reports.wording import attack_label, outdated_interval_caveat, too_narrow, weak_attack_caveat
+from tfadvmeta.reports.wording import attack_label, outdated_interval_caveat, weak_attack_caveat
 
 Entries = dict[int, DatasetResult]  # of one data set, by the result's place on the command line
 
@@ -26,7 +26,6 @@ class Row:
     episodes: int | None = None
     unit: str = "episode"  # what `episodes` counts
     interval: str | None = None  # what the intervals are over
-    too_narrow: bool = False
     by_corruption: dict[str, Accuracy] = dataclasses.field(default_factory=dict)  # robust, if there is an attack
     clean_difference: Accuracy | None = None
     robust_difference: Accuracy | None = None
@@ -114,7 +113,6 @@ def _measured(label: str, name: str, entries: Entries, place: int) -> Iterator[R
             episodes=dataset["episodes"],
             unit=unit(dataset),
             interval=format_interval(dataset),
-            too_narrow=too_narrow(dataset),
             by_corruption=_by_corruption(dataset, epsilon),
             clean_difference=pairing.clean,
             robust_difference=pairing.robust,
@@ -143,8 +141,8 @@ def _published(dataset: str, entries: Entries, measured_epsilons: set[float | No
                 dataset=dataset,
                 attack=figure.attack,
                 epsilon=epsilon,
-                clean={"accuracy": figure.clean / 100, "ci95": None},
-                robust=None if figure.robust is None else {"accuracy": figure.robust / 100, "ci95": None},
+                clean=without_interval(figure.clean / 100),
+                robust=None if figure.robust is None else without_interval(figure.robust / 100),
                 notes=(f"Published, not measured here. {figure.source}.",),
                 unit="image" if figure.ordinary else "episode",
                 published=True,

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Callable, Sequence
 
-from tfadvmeta.evaluation.result import Accuracy
+from tfadvmeta.evaluation.result import Accuracy, bounds
 from tfadvmeta.evaluation.table import columns, inert, paragraph, printable
 from tfadvmeta.reports.comparison import Row
 from tfadvmeta.reports.layout import Table, lay_out
@@ -67,7 +67,7 @@ def as_markdown(rows: Sequence[Row]) -> str:
 def _tabular(table: Table) -> str:
     def line(cells: Sequence[str]) -> str:
         model, *figures = map(latex_text, cells)
-        return " & ".join([model, *(re.sub(r"^-(?=\d)", "$-$", figure) for figure in figures)]) + r" \\"
+        return " & ".join([model, *(re.sub(r"(?<![^ (])-(?=\d+\.\d\d)", "$-$", figure) for figure in figures)]) + r" \\"
 
     width = len(table.header)
     return "\n".join(
@@ -105,13 +105,17 @@ def as_csv(rows: Sequence[Row]) -> str:
     file = io.StringIO()
     writer = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     figure_names = [name + ending for name in _FIGURES for ending in ("", "_ci95")]
-    writer.writerow(["source", "model", "dataset", "attack", "epsilon", "episodes", *figure_names, "f_beta", "notes"])
+    header = ["source", "model", "dataset", "attack", "epsilon", "episodes", *figure_names, "f_beta", "notes"]
+    # The bounds come last, so that programs which count columns find the others where they were.
+    writer.writerow([*header, *(name + ending for name in _FIGURES for ending in ("_low", "_high"))])
     for row in rows:
         source, dataset = "paper" if row.published else "measured", "average" if row.dataset is None else row.dataset
         figures = [value for name in _FIGURES for value in with_interval(getattr(row, name))]
         names = map(spreadsheet_text, [source, row.model, dataset, row.attack])
         notes = spreadsheet_text(" ".join(row.notes))
-        writer.writerow([*names, row.epsilon, row.episodes, *figures, number(row.f_beta()), notes])
+        ranges = [(figure and bounds(figure)) or (None, None) for figure in (getattr(row, name) for name in _FIGURES)]
+        ends = [number(bound) for both in ranges for bound in both]
+        writer.writerow([*names, row.epsilon, row.episodes, *figures, number(row.f_beta()), notes, *ends])
     return file.getvalue()
 
 

@@ -4,9 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from tfadvmeta.evaluation.result import Accuracy
-from tfadvmeta.evaluation.table import format_accuracy, format_epsilon
+from tfadvmeta.evaluation.table import format_accuracy, format_epsilon, percent
 from tfadvmeta.reports.comparison import Row
-from tfadvmeta.reports.wording import FEW_EPISODES, percent
 
 
 class Table(NamedTuple):
@@ -48,9 +47,7 @@ def lay_out(rows: Sequence[Row]) -> Layout:
         if len(set(measured)) < len(measured):
             tables.append(_cross_domain(group, datasets, footnotes))
     over = " or ".join(dict.fromkeys(row.interval for row in rows if row.interval))
-    legend = [f"Accuracy in %, ± its 95% interval over {over}."]
-    if any(row.too_narrow for row in rows):
-        legend.append(f"Intervals from fewer than {FEW_EPISODES} episodes are too narrow.")
+    legend = [f"Accuracy in %, with its 95% interval over {over}."]
     if compared:
         legend.append(
             f"A diff is a result minus the first one, {rows[0].unit} by {rows[0].unit}, in points. "
@@ -75,8 +72,7 @@ def _at(epsilon: float | None) -> str:
 def _difference(row: Row, difference: Accuracy | None) -> str:
     if difference is None:
         return "" if row.baseline or row.published else "not paired"
-    points = round(difference["accuracy"], 4) + 0.0  # so that none prints as -0.00
-    return "+" * (points > 0) + format_accuracy({**difference, "accuracy": points})
+    return format_accuracy(difference, signed=True)
 
 
 def _figures(title: str, rows: Sequence[Row], compared: bool, footnotes: _Footnotes) -> Table:

@@ -8,6 +8,7 @@ import numpy as np
 from tfadvmeta.errors import UserError
 from tfadvmeta.evaluation.result import DatasetResult, Result, read_result
 from tfadvmeta.evaluation.table import INTERVALS
+from tfadvmeta.reports.older_results import recompute
 from tfadvmeta.reports.wording import NORMS, TARGETS
 
 
@@ -18,6 +19,8 @@ def load_result(path: Path) -> Result:
     for index, dataset in enumerate(result["datasets"]):
         for fault in _faults(dataset, len(result["robust"])):
             raise UserError(f"{path}: result.datasets[{index}].{fault}")
+    if result["format_version"] < 3:
+        recompute(result)
     return result
 
 
@@ -33,6 +36,8 @@ def _faults(dataset: DatasetResult, epsilons: int) -> Iterator[str]:
         yield "robust, per_episode and per_class should have one entry for each epsilon"
     if threat["norm"] not in NORMS or threat["target"] not in TARGETS or dataset["protocol"]["sampling"]["ways"] < 2:
         yield "protocol has a norm, target or number of ways that evaluate does not offer"
+    if dataset["protocol"]["sampling"]["queries"] < 1:
+        yield "protocol should have at least one query a class"
     if dataset.get("interval", "episodes") not in INTERVALS:
         yield f"interval should be one of {', '.join(INTERVALS)}"
     if "per_query" in dataset and not _draws_fit(dataset, epsilons):

@@ -7,7 +7,9 @@ from markupsafe import Markup, escape
 
 from tfadvmeta.evaluation import table
 from tfadvmeta.evaluation.result import Result
+from tfadvmeta.evaluation.skipped_checks import skipped_checks
 from tfadvmeta.evaluation.table import format_accuracy, format_epsilon, printable
+from tfadvmeta.files import public_name
 from tfadvmeta.reports import pictures, wording
 from tfadvmeta.reports.verdict import judge, main_index
 
@@ -18,8 +20,8 @@ def _visible(value: Any) -> Any:
 
 
 def _unbroken(text: str) -> Markup:
-    """Keeps "ε = 8/255" and "± 1.96" on one line."""
-    return escape(printable(text)).replace("ε = ", "ε\xa0=\xa0").replace("± ", "±\xa0")
+    """Keeps "ε = 8/255" on one line."""
+    return escape(printable(text)).replace("ε = ", "ε\xa0=\xa0")
 
 
 def render_page(result: Result) -> str:
@@ -32,7 +34,7 @@ def render_page(result: Result) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        accuracy=format_accuracy, epsilon=format_epsilon, percent=wording.percent, unbroken=_unbroken
+        accuracy=format_accuracy, epsilon=format_epsilon, percent=table.percent, public=public_name, unbroken=_unbroken
     )
-    environment.globals.update(pictures=pictures, table=table, wording=wording)
+    environment.globals.update(pictures=pictures, skipped_checks=skipped_checks, table=table, wording=wording)
     return environment.get_template("page.html").render(result=result, verdict=judge(result), main=main_index(result))

@@ -29,6 +29,22 @@ def epsilon_indices(summary: Summary) -> dict[float, int]:
     return {epsilon_key(row["epsilon"]): index for index, row in enumerate(summary["robust"])}
 
 
+def answers(dataset: DatasetResult, index: int | None, by_query: bool) -> np.ndarray:
+    """Returns [episode] or [episode][query]: the clean answers, or those at the epsilon of this index."""
+    kept = dataset["per_query"] if by_query else dataset["per_episode"]
+    return np.array(kept["clean"] if index is None else kept["robust"][index], float)
+
+
+def estimate(dataset: DatasetResult, values: np.ndarray, *, difference: bool = False) -> Accuracy:
+    """Returns the mean of `answers`, or of their differences, with the interval that suits this test."""
+    if values.ndim == 2:
+        return intervals.over_reused_images(values, dataset["per_query"], difference=difference)
+    if is_ordinary(dataset):
+        return intervals.over_images(values, difference=difference)
+    sampling = dataset["protocol"]["sampling"]
+    return intervals.over_episodes(values, sampling["ways"], sampling["queries"], difference=difference)
+
+
 def pair(first: DatasetResult, other: DatasetResult, epsilon: float | None) -> Pairing:
     """`epsilon` is one of `other`'s, as an `epsilon_key`, or None if it met no attack."""
     threats = _differences(first["protocol"]["threat"], other["protocol"]["threat"])
@@ -42,15 +58,9 @@ def pair(first: DatasetResult, other: DatasetResult, epsilon: float | None) -> P
     if not by_query and ("per_query" in first or "per_query" in other):
         notes.append("The differences' intervals cover the choice of episodes, not that of the images.")
 
-    def answers(dataset: DatasetResult, index: int | None) -> np.ndarray:
-        kept = dataset["per_query"] if by_query else dataset["per_episode"]
-        return np.array(kept["clean"] if index is None else kept["robust"][index], float)[:shared]
-
     def difference(first_index: int | None, other_index: int | None) -> Accuracy:
-        gains = answers(other, other_index) - answers(first, first_index)
-        if by_query:
-            return intervals.over_reused_images(gains, first["per_query"], difference=True)
-        return intervals.over_images(gains, difference=True) if is_ordinary(first) else intervals.over_episodes(gains)
+        gains = answers(other, other_index, by_query)[:shared] - answers(first, first_index, by_query)[:shared]
+        return estimate(first, gains, difference=True)
 
     robust, indices = None, epsilon_indices(first)
     if threats:

@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tfadvmeta.errors import UserError
-from tfadvmeta.evaluation.result import Cka, EpsilonCurve, FBetaCurve, LossSurface, Result
+from tfadvmeta.evaluation.result import Cka, EpsilonCurve, FBetaCurve, LossSurface, Result, bounds
 from tfadvmeta.evaluation.statistics import f_beta
 from tfadvmeta.evaluation.table import format_epsilon, printable
 
@@ -41,10 +41,10 @@ def _chart(draw: Callable[[Axes], None], size: tuple[float, float] = (4.4, 3.0))
 def accuracy_curve(curve: EpsilonCurve, ways: int) -> str:
     epsilons = [point["epsilon"] for point in curve["points"]]
     accuracies = 100 * np.array([point["accuracy"] for point in curve["points"]])
-    widths = 100 * np.array([point["ci95"] or 0 for point in curve["points"]])
+    band = 100 * np.reshape([bounds(point) or (point["accuracy"],) * 2 for point in curve["points"]], (-1, 2))
 
     def draw(axes: Axes) -> None:
-        axes.fill_between(epsilons, accuracies - widths, accuracies + widths, color=BLUE, alpha=0.15, linewidth=0)
+        axes.fill_between(epsilons, band[:, 0], band[:, 1], color=BLUE, alpha=0.15, linewidth=0)
         axes.plot(epsilons, accuracies, "o-", color=BLUE, clip_on=False)
         axes.axhline(100 / ways, color=GREY, linestyle=":", label="a guess")
         ticks = np.linspace(0, max(epsilons, default=0), 5).tolist()

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from tfadvmeta.evaluation.result import Accuracy, Result, Robust, Threat
-from tfadvmeta.evaluation.table import count, format_epsilon, is_ordinary
+from tfadvmeta.evaluation.result import Accuracy, Result, Robust, Threat, bounds
+from tfadvmeta.evaluation.skipped_checks import skipped_checks
+from tfadvmeta.evaluation.table import count, format_epsilon, format_range, is_ordinary, percent, unit
 from tfadvmeta.reports.pairing import epsilon_indices, epsilon_key
-from tfadvmeta.reports.wording import NORMS, TARGETS, outdated_interval_caveat, percent, too_narrow, weak_attack_caveat
+from tfadvmeta.reports.wording import NORMS, TARGETS, outdated_interval_caveat, weak_attack_caveat
 
 BROKEN_SHARE = 0.1  # of the right answers, at most, survive in a model that is called not robust
 
@@ -57,6 +58,8 @@ def _headline(result: Result) -> tuple[Tone, str]:
 
     robust, clean = result["robust"][index], result["clean"]["accuracy"]
     at = f"at ε = {format_epsilon(robust['epsilon'])}" + " on average" * (len(datasets) > 1)
+    if not clean:
+        return "bad", f"The model gets no clean image right, so there was nothing to attack{also}"
     if robust["accuracy"] <= BROKEN_SHARE * clean:
         share = "nearly every" if robust["accuracy"] else "every"
         return "bad", f"Not robust {at}: the attack overturns {share} right answer{also}"
@@ -69,8 +72,11 @@ def _headline(result: Result) -> tuple[Tone, str]:
     kept = robust["accuracy"] / clean
     if kept < 0.5:
         return "doubtful", f"Partly robust {at}: {kept:.0%} of the right answers survive strong attacks"
-    if robust["accuracy"] - (robust["ci95"] or 0) <= _chance(result) and not too_narrow(datasets[0]):
-        return "doubtful", f"Too few images to tell: most right answers survive {at}, but the interval includes a guess"
+    interval = bounds(robust)
+    if interval is None or interval[0] <= _chance(result):
+        doubt = "the interval includes a guess" if interval else "there is no interval"
+        few = "images or episodes" if "per_query" in datasets[0] else f"{unit(datasets[0])}s"
+        return "doubtful", f"Too few {few} to tell: most right answers survive {at}, but {doubt}"
     for dataset in datasets:
         if dataset["robust"][index]["accuracy"] <= _chance(result):
             return "doubtful", f"Most right answers survive {at}, but on {dataset['name']} a guess does as well"
@@ -78,8 +84,7 @@ def _headline(result: Result) -> tuple[Tone, str]:
 
 
 def _with_interval(figure: Accuracy) -> str:
-    interval = "no interval" if figure["ci95"] is None else f"± {percent(figure['ci95'])}"
-    return f"{percent(figure['accuracy'])}% ({interval})"
+    return f"{percent(figure['accuracy'])}% ({format_range(figure) or 'no interval'})"
 
 
 def _listed(items: list[str]) -> str:
@@ -102,13 +107,13 @@ def _findings(result: Result) -> Iterator[str]:
     if corrupted:
         hardest = min(corrupted["each"], key=lambda row: row["clean"]["accuracy"])
         clean += (
-            f" That is the mean of {count(corrupted['means'][0]['corruptions'], 'corruption')} at every severity. "
+            f" That is the mean of {count(corrupted['means'][0]['corruptions'], 'corruption')} over their severities. "
             f"It does worst under {hardest['name']}, with {_with_interval(hardest['clean'])}."
         )
     if not result["robust"]:
         yield clean
         return
-    names = [attack["name"] for attack in datasets[0]["attacks"]]
+    names = list(dict.fromkeys(attack["name"] for dataset in datasets for attack in dataset["attacks"]))
     parts = f", which combines {_listed(names)}" if len(names) > 1 else ""
     target = "" if ordinary else f", on {TARGETS[threat['target']]}"
     yield (
@@ -137,15 +142,13 @@ def _limits(result: Result) -> Iterator[str]:
     if (split := datasets[0]["protocol"]["sampling"]["split"]) in ("train", "val"):
         kind = "images" if is_ordinary(datasets[0]) else "classes"
         yield f"These are the {split} {kind}, not the test {kind}."
-    if any(map(too_narrow, datasets)):
-        yield f"With only {count(result['episodes'], 'episode')}, the figures are rough and the intervals too narrow."
     if main_index(result) is None:
-        yield "No image was attacked, so these figures say nothing about attacks."
+        yield "These figures were measured with no attack, so they say nothing about attacks."
         return
     if caveat := weak_attack_caveat(threat):
         yield caveat
     if skipped := dict.fromkeys(attack["name"] for dataset in datasets for attack in dataset["skipped_attacks"]):
         yield f"Some attacks could not run: {', '.join(skipped)}."
-    if not any(check["code"] == "large_epsilon_survivors" for dataset in datasets for check in dataset["checks"]):
+    if any("large_epsilon_survivors" in skipped_checks(dataset) for dataset in datasets):
         yield "The checks that gradient attacks work on this model did not run."
     yield "A robust accuracy is an upper bound: a better attack may lower it, and it says nothing of other threats."

@@ -3,26 +3,17 @@
 from tfadvmeta.data.sources import is_named
 from tfadvmeta.evaluation.result import DatasetResult, Threat
 
-FEW_EPISODES = 30  # below this, the normal approximation gives intervals that are too narrow
 STRONG_ATTACKS = ("worst", "autoattack")
 NORMS = {"linf": "L-infinity", "l2": "L2"}
 TARGETS = {"queries": "the queries", "support": "the support set", "both": "the support set and the queries"}
-
-
-def percent(fraction: float) -> str:
-    return f"{100 * fraction:.2f}"
-
-
-def too_narrow(dataset: DatasetResult) -> bool:
-    return dataset.get("interval", "episodes") == "episodes" and dataset["episodes"] < FEW_EPISODES
 
 
 def outdated_interval_caveat(dataset: DatasetResult) -> str | None:
     if "interval" in dataset or is_named(dataset["name"]):
         return None
     return (
-        f"An earlier release measured {dataset['name']}. Its intervals leave out the choice of images, and are far too "
-        "narrow for a small folder: evaluate it again."
+        f"An earlier release measured {dataset['name']}, and did not record which images it drew. Its intervals "
+        "hold for these very images; evaluate it again for ones that hold for other images of its classes."
     )
 
 
