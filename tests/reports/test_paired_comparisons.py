@@ -117,6 +117,5 @@ def test_caveats_travel_with_their_figures():
 def test_a_result_without_an_attack_has_no_robust_columns():
     tables, _ = lay_out(compared(*(result(name, robust={}, attack="none") for name in "ab")))
     assert tables[0].header == ["model", "attack", "episodes", "clean", "clean diff"]
-    assert (
-        tables[0].rows[1][-1] == "0.00 (-13.91 to +13.91)"
-    )  # no difference among 20 classes' queries: 1 - 0.05^(1/20)
+    # Student's 3.18² / (40 + 3.18²): equal answers on 40 queries do not make two models equal.
+    assert tables[0].rows[1][-1] == "0.00 (-20.20 to +20.20)"

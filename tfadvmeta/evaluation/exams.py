@@ -56,6 +56,10 @@ class Exam(abc.ABC):
         """Further fields for this kind's `DatasetResult`."""
         return {}
 
+    def class_details(self, label: int) -> dict[str, Any]:
+        """Further fields for a `ClassResult`."""
+        return {}
+
     def sampling(self) -> Sampling:
         fingerprint, left_out = self.image_set.fingerprint, np.flatnonzero(~self.usable).tolist()
         return {
@@ -112,6 +116,9 @@ class OwnImagesExam(EpisodeExam):
     def details(self, clean: Marks, robust: Sequence[Marks]) -> dict[str, Any]:
         marks = {"clean": np.array(clean, int).tolist(), "robust": np.array(robust, int).tolist()}
         return {"per_query": {**self._draws(len(clean)), **marks}}
+
+    def class_details(self, label: int) -> dict[str, Any]:
+        return {"images": int((self.image_set.labels[self.usable] == label).sum())}
 
     def _draws(self, episodes: int) -> Draws:
         support, queries = zip(*map(self._sampler.rows, range(episodes)), strict=True)

@@ -11,6 +11,7 @@ from tfadvmeta.evaluation.siege import Outcome
 from tfadvmeta.evaluation.victim import Task, verdict
 
 GALLERY = 8
+KEPT_LENGTH = 0.75  # of the perturbation, at least, so that a survivor's picture still shows the attack
 CLEAR_MARGIN = 1e-5  # of the largest logit; a nearer call may go the other way in a batch of another size
 
 
@@ -51,6 +52,10 @@ def _storable(task: Task, outcome: Outcome, epsilon: float) -> dict[int, _Stored
     """
     stored: dict[int, _Stored] = {}
     exact, order = outcome.images - task.images.astype(float), np.inf if task.victim.norm == "linf" else 2
+
+    def length(changes: np.ndarray) -> np.ndarray:
+        return np.linalg.norm(changes.reshape(len(changes), -1), order, axis=1)
+
     for kind in (np.uint8, np.uint16):
         top = np.iinfo(kind).max
         clean = np.round(255 * task.images) * (top // 255)
@@ -59,10 +64,10 @@ def _storable(task: Task, outcome: Outcome, epsilon: float) -> dict[int, _Stored
             pixels = (clean + changes).astype(kind)
             logits = task.logits(np.divide(pixels, top, dtype=np.float32))
             correct, margin = verdict(logits, task.labels)
-            lengths = np.linalg.norm(changes.reshape(len(changes), -1), order, axis=1) / top
+            lengths = length(changes) / top
             suits = task.correct & (lengths <= epsilon * (1 + 1e-9)) & (correct == outcome.standing)
             suits &= np.abs(margin) > CLEAR_MARGIN * np.abs(logits.max(1))
-            suits &= (lengths > 0) | ~exact.any((1, 2, 3))  # an attack that rounds away is not shown as survived
+            suits &= lengths >= KEPT_LENGTH * length(exact)
             for row in np.flatnonzero(suits).tolist():
                 stored.setdefault(row, _Stored(pixels[row], changes[row], int(logits[row].argmax())))
     return stored

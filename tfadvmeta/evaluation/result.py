@@ -142,7 +142,8 @@ class Corruptions(TypedDict):
 class ClassResult(TypedDict):
     name: str
     queries: int
-    images: NotRequired[int]  # the different ones among those queries, where the interval is over reused images
+    images: NotRequired[int]  # that those queries were drawn from, where the interval is over reused images
+    tested_images: NotRequired[int]  # those of `images` that were a query at least once
     clean: float
     robust: list[float]  # [epsilon]
 

@@ -55,7 +55,7 @@ def count_tested_images(dataset: Mapping[str, Any]) -> None:
     if draws := dataset.get("per_query"):
         _, counts = np.unique(np.array(draws["labels"])[np.unique(draws["queries"])], return_counts=True)
         for row, count in zip(dataset["per_class"], counts.tolist(), strict=False):
-            row["images"] = count
+            row["tested_images"] = count
 
 
 def _per_class(classes: np.ndarray, marks: np.ndarray, exam: Exam) -> list[dict[str, Any]]:
@@ -63,7 +63,8 @@ def _per_class(classes: np.ndarray, marks: np.ndarray, exam: Exam) -> list[dict[
     results = []
     for index, count in zip(*np.unique(classes, return_counts=True), strict=True):
         clean, *robust = marks[:, classes == index].mean(1).tolist()
-        results.append({"name": exam.class_names[index], "queries": int(count), "clean": clean, "robust": robust})
+        size = {"queries": int(count), **exam.class_details(index)}
+        results.append({"name": exam.class_names[index], **size, "clean": clean, "robust": robust})
     return results
 
 
