@@ -12,6 +12,7 @@ from tfadvmeta.data.cache import digest_of
 from tfadvmeta.data.episodes import Episode, EpisodeSampler, EpisodeShape
 from tfadvmeta.data.image_set import ImageSet
 from tfadvmeta.evaluation import intervals
+from tfadvmeta.evaluation.config import require_episode_fits
 from tfadvmeta.evaluation.result import Accuracy, Corruption, CorruptionMean, Draws, Sampling
 
 IMAGES_PER_TASK = 100
@@ -77,7 +78,7 @@ class Exam(abc.ABC):
 
 
 class EpisodeExam(Exam):
-    """A benchmark's episodes, with the papers' interval."""
+    """A benchmark's episodes, with an interval that takes its images as given."""
 
     interval = "episodes"
 
@@ -85,6 +86,7 @@ class EpisodeExam(Exam):
         self, image_set: ImageSet, shape: EpisodeShape, seed: int, episodes: int, usable: np.ndarray | None = None
     ) -> None:
         super().__init__(image_set, shape, seed, usable)
+        require_episode_fits(shape.ways, shape.shots, shape.queries, self.image_size)
         self._sampler, self._episodes = EpisodeSampler(image_set, shape, seed, usable), episodes
 
     def __len__(self) -> int:
@@ -100,7 +102,7 @@ class EpisodeExam(Exam):
         return np.mean(marks, 1).tolist()
 
     def accuracy(self, marks: Marks) -> Accuracy:
-        return intervals.over_episodes(self.values(marks))
+        return intervals.over_episodes(self.values(marks), self.shape.ways, self.shape.queries)
 
 
 class OwnImagesExam(EpisodeExam):
