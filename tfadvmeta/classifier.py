@@ -19,8 +19,14 @@ class ModelInfo:
     data_dir: str | None = None
     image_size: int | None = None
     epsilon: float | None = None
-    train_classes: tuple[str, ...] = ()
-    train_images: str = ""  # their digests, end to end; see evaluation/overlap.py
+    train_classes: tuple[str, ...] = ()  # the key of every class that it was trained on
+    benchmark_classes: tuple[str, ...] | None = None  # those of named benchmarks; None if the record does not say
+    classes_without_images: tuple[str, ...] = ()  # those inherited from a run that recorded no images
+    # The digests and fingerprints of its training and validation images, end to end; see data/fingerprints.py.
+    train_images: str = ""
+    train_fingerprints: str = ""
+    val_images: str = ""
+    val_fingerprints: str = ""
     head: str | None = None  # the learner in use
     class_names: tuple[str, ...] = ()  # of an ordinary classifier's logits; a few-shot model has none of its own
     calibration: dict[str, Any] | None = None  # from validation; see evaluation/calibration.py

@@ -12,10 +12,10 @@ from reports.built_results import saved
 from tfadvmeta import api
 from tfadvmeta.classifier import ModelInfo
 from tfadvmeta.data import corruptions
+from tfadvmeta.data.fingerprints import image_digests
 from tfadvmeta.data.image_set import ImageSet
 from tfadvmeta.data.sources import load_images
 from tfadvmeta.errors import UserError
-from tfadvmeta.evaluation.overlap import image_digests
 from tfadvmeta.evaluation.result import read_result
 from tfadvmeta.evaluation.table import format_result
 from tfadvmeta.reports.comparison import compare_results
@@ -141,7 +141,9 @@ def test_a_flat_folder_that_it_was_trained_on_gives_its_test_images(tmp_path):
     flat = str(write_images(tmp_path, by_name(IMAGES)))
     train, test = (load_images(flat, split, data_dir=None, image_size=SIZE) for split in ("train", "test"))
     (dataset,) = evaluate(flat, info=dataclasses.replace(INFO, train_images=image_digests(train)))["datasets"]
-    assert dataset["protocol"]["sampling"]["data_fingerprint"] == test.fingerprint and dataset["remarks"] == []
+    assert dataset["protocol"]["sampling"]["data_fingerprint"] == test.fingerprint
+    (remark,) = dataset["remarks"]
+    assert "only the test split" in remark and "40 of its 200 images" in remark
 
 
 @pytest.mark.parametrize("flag", [{"episodes": 3}, {"shots": 1}, {"target": "both"}, {"protocol": "mdat"}])

@@ -62,11 +62,29 @@ def test_a_run_starts_from_it_and_records_its_name(tmp_path):
     np.testing.assert_array_equal(*(api.load(model).encoder.weights[0] for model in ("run", "robust_cifar_fs")))
 
 
-def test_it_knows_its_training_classes(tmp_path):
+def test_it_does_not_take_a_folder_for_a_training_class_by_its_name(tmp_path):
     photos = write_colour_classes(tmp_path, ["photos"], classes=2, images=2) / "photos"
     (photos / "photos hue 0").rename(photos / "dinosaur")
-    with pytest.raises(UserError, match=r"trained on 1 of the 2 .*dinosaur"):
-        api.evaluate("robust_cifar_fs", dataset=photos)
+    result = api.evaluate("robust_cifar_fs", dataset=photos, attack="none", episodes=2)
+    assert [row["name"] for row in result["datasets"][0]["per_class"]] == ["dinosaur", "photos hue 1"]
+
+
+def test_it_knows_the_names_of_its_training_classes_in_another_benchmark(tmp_path):
+    photos = write_colour_classes(tmp_path / "fc100", ["test"], classes=2, images=2) / "test"
+    (photos / "test hue 0").rename(photos / "bee")
+    with pytest.raises(UserError, match=r"trained on 1 of the 2 .*bee"):
+        api.evaluate("robust_cifar_fs", dataset="fc100", data_dir=tmp_path)
+
+
+@pytest.mark.parametrize("brightness", [0, 10])
+def test_it_knows_its_training_images_under_any_name(shared, tmp_path, brightness):
+    tiles = runpy.run_path(str(shared / "data" / "unpack.py"))["tiles"]
+    for name in ("Bear", "Apple", "Bus", "Chair", "Lion"):
+        (folder := tmp_path / "photos" / name).mkdir(parents=True)
+        for index, tile in enumerate(tiles(next(shared.glob(f"data/sheets/cifar100/{name.lower()}.*")), 6)):
+            tile.point(lambda value: value + brightness).save(folder / f"{index}.png")
+    with pytest.raises(UserError, match="trained on 5 of the 5 classes"):
+        api.evaluate("robust_cifar_fs", dataset=tmp_path / "photos")
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """Decoded images on disk: raw uint8 pixels to memory-map, and a JSON index that is written last."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -17,6 +18,7 @@ from tfadvmeta.errors import UserError
 from tfadvmeta.files import replacing, write_text
 
 _FORMAT = 1  # raise it when the same source would give other pixels
+_COMPUTED_FORMAT = 1  # raise it when the same pixels would give other arrays in `computed_once`
 
 
 class Example(NamedTuple):
@@ -78,6 +80,19 @@ def load_cached(source: Source, name: str, split: str, image_size: int) -> Image
     return found
 
 
+def computed_once(image_set: ImageSet, kind: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
+    """Returns an array that depends on the set's pixels alone, and keeps it beside them in the cache."""
+    if image_set.cache_entry is None:
+        return compute()
+    path = image_set.cache_entry.with_suffix(f".{kind}{_COMPUTED_FORMAT}.npy")
+    with contextlib.suppress(OSError, ValueError, EOFError):  # absent or damaged
+        return np.load(path)
+    array = compute()
+    with contextlib.suppress(OSError), replacing(path) as scratch:  # a cache that is read-only still serves
+        np.save(scratch, array)
+    return array
+
+
 def _open(entry: Path, name: str, split: str, size: int) -> ImageSet | None:
     """None if the entry is absent or damaged."""
     try:
@@ -93,6 +108,7 @@ def _open(entry: Path, name: str, split: str, size: int) -> ImageSet | None:
             class_digests=tuple(index["class_digests"]),
             image_digests=np.frombuffer(bytes.fromhex(index.get("image_digests", "")), ">u8"),
             file=pixel_file.PixelFile(entry.with_suffix(".u8"), size) if pixel_file.AVAILABLE else None,
+            cache_entry=entry,
         )
     except (FileNotFoundError, ValueError, KeyError):
         return None
@@ -102,7 +118,7 @@ def _drop_stale(folder: Path, version: str) -> None:
     """Also clears the scratch files of a killed writer. A process that has a stale entry mapped keeps its pixels."""
     for path in folder.iterdir():
         if path.name != "lock" and not path.name.startswith(version):
-            path.unlink()
+            path.unlink(missing_ok=True)
 
 
 def _write(entry: Path, examples: Iterable[Example]) -> None:

@@ -28,13 +28,20 @@ class Episode(NamedTuple):
 class EpisodeSampler:
     """`sampler[n]` is a pure function of (seed, n), so that runs resume exactly and models meet the same tasks.
 
-    `usable` is a mask of the images that may be drawn. A class with none does not count.
+    `usable` is a mask of the images that may be drawn. A class with none does not count. Where the image set has
+    `originals`, an episode holds at most one image of each group of copies.
     """
 
     def __init__(self, image_set: ImageSet, shape: EpisodeShape, seed: int, usable: np.ndarray | None = None) -> None:
         self.image_set, self.shape, self.seed = image_set, shape, seed
         rows = np.argsort(image_set.labels, kind="stable")
         rows = rows if usable is None else rows[usable[rows]]
+        self._copies: dict[int, list[int]] = {}  # the images that may stand in for an original
+        if (originals := image_set.originals) is not None:
+            rows = rows[(originals[rows] >= 0) & (image_set.labels[originals[rows]] == image_set.labels[rows])]
+            for row in rows[originals[rows] != rows].tolist():
+                self._copies.setdefault(int(originals[row]), [int(originals[row])]).append(row)
+            rows = rows[originals[rows] == rows]
         self._classes, counts = np.unique(image_set.labels[rows], return_counts=True)
         _check_enough_data(image_set, shape, self._classes, counts)
         self._members = np.split(rows, np.cumsum(counts)[:-1])
@@ -59,6 +66,8 @@ class EpisodeSampler:
         classes = rng.choice(len(self._members), ways, replace=False)
         drawn = np.stack([rng.choice(self._members[index], shots + queries, replace=False) for index in classes])
         order = rng.permutation(ways * queries)
+        if self._copies:
+            drawn = np.array([[rng.choice(self._copies.get(row, [row])) for row in own] for own in drawn.tolist()])
         labels = np.arange(ways, dtype=np.int32).repeat(queries)
         return classes, drawn[:, :shots].ravel(), drawn[:, shots:].ravel()[order], labels[order]
 
@@ -71,8 +80,10 @@ class ImageChunks:
 
     def __init__(self, image_set: ImageSet, size: int, seed: int) -> None:
         self.image_set, self.seed = image_set, seed
-        self.shape = EpisodeShape(ways=len(image_set.class_names), shots=0, queries=min(size, len(image_set.labels)))
-        self._order = np.random.default_rng(seed % 2**64).permutation(len(image_set.labels))
+        originals = image_set.originals
+        rows = np.arange(len(image_set.labels)) if originals is None else np.unique(originals[originals >= 0])
+        self.shape = EpisodeShape(ways=len(image_set.class_names), shots=0, queries=min(size, len(rows)))
+        self._order = np.random.default_rng(seed % 2**64).permutation(rows)
 
     def __len__(self) -> int:
         return -(-len(self._order) // self.shape.queries)
@@ -92,13 +103,15 @@ class ImageChunks:
 
 def _check_enough_data(image_set: ImageSet, shape: EpisodeShape, classes: np.ndarray, counts: np.ndarray) -> None:
     where = f"{image_set.name} ({image_set.split})"
+    left_out = len(image_set.labels) - counts.sum()
+    aside = f" (not counting {left_out:,} images that are copies or were left out)" if left_out else ""
     if len(counts) < shape.ways:
-        raise UserError(f"{where} has {len(counts)} classes, but {shape.ways}-way episodes need {shape.ways}")
+        raise UserError(f"{where} has {len(counts)} classes{aside}, but {shape.ways}-way episodes need {shape.ways}")
     needed = shape.shots + shape.queries
     smallest_first = sorted(zip(counts, classes, strict=True))
     short = [f"{image_set.class_names[label]} has {count}" for count, label in smallest_first if count < needed]
     if short:
         raise UserError(
             f"{where}: add images, or lower --shots and --queries: {shape.shots} shots and {shape.queries} queries "
-            f"need {needed} images a class, but {first_few(short)}"
+            f"need {needed} images a class, but {first_few(short)}{aside}"
         )

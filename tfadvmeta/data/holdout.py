@@ -1,10 +1,10 @@
 """Splits by image, for sets that do not bring all of their own."""
 
-import hashlib
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from tfadvmeta.data import fingerprints
 from tfadvmeta.data.cache import Example, Source, digest_of
 from tfadvmeta.data.image_set import ImageSet
 
@@ -12,32 +12,31 @@ VAL_ONLY = {"val": 0.1}
 TEST_AND_VAL = {"test": 0.2, "val": 0.1}
 
 
-def held_out(pool: ImageSet, place: str, shares: Mapping[str, float], split: str) -> Source:
-    """One split of `pool`. Each of `shares` in turn takes its share of every class, and train takes the rest."""
+def held_out(pool: ImageSet, place: str, shares: Mapping[str, float], split: str, near_copies: bool) -> Source:
+    """One split of `pool`. Each of `shares` in turn takes its share of every class, and train takes the rest.
+
+    Exact copies stay in one split, and with `near_copies` so do near ones.
+    """
 
     def read(size: int) -> Iterator[Example]:
-        for row in np.flatnonzero(_assign(pool, shares) == split).tolist():
-            yield Example(pool.class_names[pool.labels[row]], pool.rows([row])[0], pool.image_digests[row].tobytes())
+        groups = fingerprints.originals(pool) if near_copies else fingerprints.exact_originals(pool)
+        for row in np.flatnonzero(_assign(pool, shares, groups) == split).tolist():
+            digest = pool.image_digests[[row]].tobytes()  # a scalar would lose the byte order
+            yield Example(pool.class_names[pool.labels[row]], pool.rows([row])[0], digest)
 
-    return Source(f"held out of {place}", digest_of([pool.class_names, pool.class_digests, dict(shares)]), read)
-
-
-def first_copies(image_set: ImageSet, rows: np.ndarray) -> np.ndarray:
-    """For each of `rows`, the first of them that has the same pixels."""
-    digests = np.fromiter((hashlib.sha256(image_set.rows([row]).data).digest()[:12] for row in rows), "V12", len(rows))
-    _, first, group = np.unique(digests, return_index=True, return_inverse=True)
-    return rows[first[group]]
+    stamp = digest_of([pool.class_names, pool.class_digests, dict(shares)])
+    return Source(f"held out of {place}" + " with near copies together" * near_copies, stamp, read)
 
 
-def _assign(pool: ImageSet, shares: Mapping[str, float]) -> np.ndarray:
+def _assign(pool: ImageSet, shares: Mapping[str, float], groups: np.ndarray) -> np.ndarray:
     """Each image's split.
 
     A class is ordered by the digests of its files, which depend on neither their names nor the image size, and which
-    a new file shifts by one place. Copies, which decode to the same pixels, follow the first of them.
+    a new file shifts by one place. Copies, which have the same number in `groups`, follow the first of them.
     """
     order = np.lexsort((pool.labels, pool.image_digests))
     original = np.empty_like(order)
-    original[order] = first_copies(pool, order)
+    original[order] = order[fingerprints.first_rows(groups[order])]
     distinct = order[original[order] == order]
     splits = np.full(len(order), "train")
     for label in range(len(pool.class_names)):

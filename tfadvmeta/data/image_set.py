@@ -4,12 +4,14 @@ import dataclasses
 import hashlib
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
 from tfadvmeta.data.pixel_file import PixelFile
 
 SPLITS = ("train", "val", "test")
+CONTENT_KEY = "content:"  # begins a class key that is a digest of the class's files
 
 _WORDNET_ID = re.compile(r"n\d{8}")
 _GENERIC_NAME = re.compile(
@@ -29,6 +31,9 @@ class ImageSet:
     class_digests: tuple[str, ...] = ()  # of each class's source files, and so the same at any image size
     image_digests: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0, np.uint64))  # likewise, [n]
     file: PixelFile | None = None  # what `images` maps, if it is on disk
+    cache_entry: Path | None = None  # its files in the cache, less their endings
+    # Set where tasks must keep copies apart: [n], the first row of each image's copies, or -1 to leave the image out.
+    originals: np.ndarray | None = None
 
     def rows(self, indices: Sequence[int] | np.ndarray) -> np.ndarray:
         """uint8 [len(indices), size, size, 3]."""
@@ -41,13 +46,13 @@ class ImageSet:
 
 
 def class_keys(image_set: ImageSet) -> tuple[str, ...]:
-    """One key per class; two sets share a class when they share a key.
+    """One key per class; two benchmarks share a class when they share a key.
 
     A name such as "005" or "class_1" says nothing outside its own set, so the class's content stands in for it.
     Case counts: EuroSAT's "Forest" is not CIFAR-100's "forest".
     """
     return tuple(
-        f"content:{_content_digest(image_set, label)}" if _is_generic(name) else name
+        f"{CONTENT_KEY}{_content_digest(image_set, label)}" if _is_generic(name) else name
         for label, name in enumerate(image_set.class_names)
     )
 

@@ -20,9 +20,11 @@ class ImageSplits(NamedTuple):
     place: str
     class_names: tuple[str, ...]  # sorted
     sources: Mapping[str, Source]  # the splits that the set brings, or the one key UNSPLIT
+    near_copies: bool = False  # whether a split that is held out keeps near copies together, as well as exact ones
 
 
 def listed_splits(place: str, splits: Mapping[str, Classes], *, faithful: bool = False) -> ImageSplits:
+    """`faithful` marks a user's own images. A benchmark keeps the pixels and the splits that it has always had."""
     names = pooled(splits.values()).keys()
     if "train" in splits and (unseen := sorted(names - splits["train"].keys())):
         raise UserError(
@@ -30,7 +32,7 @@ def listed_splits(place: str, splits: Mapping[str, Classes], *, faithful: bool =
             f"{first_few(unseen)}; a set that is split by class is for few-shot learning"
         )
     sources = {split: file_source(place, classes, faithful=faithful) for split, classes in splits.items()}
-    return ImageSplits(place, tuple(sorted(names)), sources)
+    return ImageSplits(place, tuple(sorted(names)), sources, near_copies=faithful)
 
 
 def load_part(splits: ImageSplits, name: str, split: str, image_size: int) -> ImageSet:
@@ -68,7 +70,7 @@ def _load(splits: ImageSplits, name: str, split: str, size: int) -> ImageSet:
     else:
         raise MissingSplit(f"{splits.place} has no {split} split, only {', '.join(sources)}")
     try:
-        part = load_cached(holdout.held_out(pool, place, shares, split), name, split, size)
+        part = load_cached(holdout.held_out(pool, place, shares, split, splits.near_copies), name, split, size)
     except EmptySource:
         raise MissingSplit(f"{splits.place}: too few different images in each class to leave a {split} split") from None
     # The classes are the pool's, so that `class_keys` finds them shared.

@@ -5,17 +5,12 @@ import numpy as np
 from tfadvmeta.classifier import ModelInfo
 from tfadvmeta.data import corruptions
 from tfadvmeta.data.image_set import ImageSet
-from tfadvmeta.data.listing import UNSPLIT
 from tfadvmeta.data.messages import first_few
-from tfadvmeta.data.sources import is_flat, is_named, load_images
 from tfadvmeta.errors import UserError
 from tfadvmeta.evaluation.config import EvaluateConfig
 from tfadvmeta.evaluation.exams import CorruptionExam, Exam, ImageExam
 from tfadvmeta.evaluation.inspection import Check
-from tfadvmeta.evaluation.overlap import among, copies
-
-# CIFAR's own test sets repeat a few training images. They stay in, so that figures compare with published ones.
-BENCHMARK_REPEATS = 0.01
+from tfadvmeta.evaluation.overlap import select_images
 
 
 def image_exams(sizes: dict[str, int], info: ModelInfo, config: EvaluateConfig) -> list[tuple[Exam, list[Check]]]:
@@ -60,40 +55,8 @@ def _corruption_exam(image_size: int, info: ModelInfo, config: EvaluateConfig) -
 
 
 def _exam(name: str, image_size: int, info: ModelInfo, config: EvaluateConfig) -> tuple[ImageExam, list[Check]]:
-    image_set, seen = _load(name, image_size, info, config)
-    split = "" if image_set.split == UNSPLIT else f"{image_set.split} "
-    overlap = f"the model was trained on {seen.sum():,} of the {len(seen):,} {split}images of {name}"
-    tolerated = is_named(name) and seen.mean() <= BENCHMARK_REPEATS
-    usable, remarks = np.ones(len(seen), bool), []
-    if seen.any() and not (tolerated or config.allow_overlap):
-        if is_named(name) or seen.all():
-            raise UserError(f"{overlap}; test on other images, or pass --allow_overlap to go on")
-        usable = ~seen
-        remarks.append(f"Left out the images that the model was trained on: {seen.sum():,} of {len(seen):,}.")
-    if not is_named(name) and (repeated := copies(image_set) & usable).any():
-        usable &= ~repeated
-        remarks.append(f"Left out exact copies of other images: {repeated.sum():,}.")
-    count = config.image_count(image_size, int(usable.sum()))
-    exam = ImageExam(image_set, info.class_names, config.seed, count, usable)
-    exam.remarks += remarks
-    meaning = "These figures do not say how it does on new images."
-    return exam, [Check("image_overlap", bool(tolerated), overlap, meaning)] if (seen & usable).any() else []
-
-
-def _load(name: str, image_size: int, info: ModelInfo, config: EvaluateConfig) -> tuple[ImageSet, np.ndarray]:
-    """Also which images the model was trained on. A flat folder is only split if it was trained on that."""
-    data_dir = config.data_dir or info.data_dir
-
-    def load(split: str) -> tuple[ImageSet, np.ndarray]:
-        image_set = load_images(name, split, data_dir=data_dir, image_size=image_size)
-        if not info.train_images:
-            return image_set, np.full(len(image_set.labels), name == info.dataset and split in ("train", UNSPLIT))
-        as_trained = load_images(name, split, data_dir=data_dir, image_size=info.image_size or image_size)
-        return image_set, among(as_trained, info.train_images)
-
-    if not config.split and is_flat(name, data_dir):
-        whole, seen = load(UNSPLIT)
-        # Where it was trained on the folder, some of the other images chose its checkpoint.
-        if not seen.any() or (name != info.dataset and seen.mean() < 0.5):
-            return whole, seen
-    return load(config.split or "test")
+    chosen = select_images(name, image_size, info, config)
+    count = config.image_count(image_size, int(chosen.usable.sum()))
+    exam = ImageExam(chosen.image_set, info.class_names, config.seed, count, chosen.usable)
+    exam.remarks += chosen.remarks
+    return exam, chosen.checks

@@ -3,8 +3,10 @@
 import dataclasses
 import hashlib
 from pathlib import Path
+from typing import Any
 
 from tfadvmeta.classifier import Classifier, ModelInfo
+from tfadvmeta.data.sources import is_named
 from tfadvmeta.errors import UserError
 from tfadvmeta.learners.base import Learner
 from tfadvmeta.learners.build import build_learner
@@ -60,7 +62,12 @@ def load_run(path: str | Path, head: str | None = None) -> tuple[Learner, ModelI
     learner.info = ModelInfo(
         name=run.path.resolve().name,
         train_classes=tuple(data["class_keys"]),
+        benchmark_classes=benchmark_classes(record),
+        classes_without_images=tuple(data.get("classes_without_images", ())),
         train_images=data.get("image_digests", ""),
+        train_fingerprints=data.get("image_fingerprints", ""),
+        val_images=data.get("val_digests", ""),
+        val_fingerprints=data.get("val_fingerprints", ""),
         head=built.learner,
         class_names=class_names,
         calibration=saved.get("calibration") if own_head else None,
@@ -68,6 +75,14 @@ def load_run(path: str | Path, head: str | None = None) -> tuple[Learner, ModelI
         **{name: config[name] for name in ("method", "dataset", "data_dir", "epsilon")},
     )
     return learner, describe_learner(learner)
+
+
+def benchmark_classes(record: dict[str, Any]) -> tuple[str, ...]:
+    """Returns the keys of the classes of named benchmarks that a run, or one that it started from, was trained on."""
+    config, data = record["config"], record["data"]
+    # An older record does not say where each class came from, so any may be a benchmark's unless none can be.
+    only_own = not (is_named(config["dataset"]) or config.get("init_from"))
+    return tuple(data.get("benchmark_classes", () if only_own else data["class_keys"]))
 
 
 def describe_learner(learner: Learner, info: ModelInfo | None = None) -> ModelInfo:

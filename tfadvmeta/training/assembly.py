@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tfadvmeta.backbones.custom import describe_network, load_network
 from tfadvmeta.data.episodes import EpisodeSampler, ImageChunks
+from tfadvmeta.data.fingerprints import image_digests, image_fingerprints
 from tfadvmeta.data.image_set import ImageSet
 from tfadvmeta.data.sources import (
     class_keys,
@@ -18,7 +19,6 @@ from tfadvmeta.data.sources import (
     is_named,
 )
 from tfadvmeta.errors import UserError
-from tfadvmeta.evaluation.overlap import image_digests
 from tfadvmeta.learners.base import Learner
 from tfadvmeta.learners.build import build_learner
 from tfadvmeta.learners.config import BACKBONES
@@ -28,7 +28,7 @@ from tfadvmeta.objectives.build import build_objective
 from tfadvmeta.objectives.tasks import TaskObjective
 from tfadvmeta.training.budget import validation_size
 from tfadvmeta.training.config import TrainConfig
-from tfadvmeta.training.datasets import load_datasets, training_tasks, validation_tasks
+from tfadvmeta.training.datasets import Datasets, load_datasets, training_tasks, validation_tasks
 from tfadvmeta.training.moments import moment_setter
 from tfadvmeta.training.teacher import teacher_config
 from tfadvmeta.training.warm_start import inherit_architecture, warm_start
@@ -105,20 +105,30 @@ def assemble(config: TrainConfig, network: keras.Model | None, earlier: dict[str
         validation_size=earlier["validation"] if earlier else validation_size(method.passes, config, most),
         # Choosing an undefended baseline by its robustness would defend it a little.
         robust_weight=0.5 if method.attacks else 0.0,
-        data=datasets.fingerprints() | {"note": train.note} | _what_it_saw(train, origin),
+        data=datasets.fingerprints() | {"note": train.note} | _what_it_saw(config, datasets, origin),
         introduction=_introduction(config, method, train),
         warnings=datasets.warnings,
     )
 
 
-def _what_it_saw(train: ImageSet, origin: dict[str, Any]) -> dict[str, Any]:
+def _what_it_saw(config: TrainConfig, datasets: Datasets, origin: dict[str, Any]) -> dict[str, Any]:
     """With what the model that it started from saw, so that `evaluate` keeps both out of a test."""
-    digests, inherited = image_digests(train), origin.get("image_digests", "")
-    return {
+    train, val = datasets.train, datasets.val
+    keys, inherited = class_keys(train), origin.get("class_keys", ())
+    without_images = origin.get("classes_without_images", ()) if "image_digests" in origin else inherited
+    of_benchmarks = (*(keys if is_named(str(config.dataset)) else ()), *origin.get("benchmark_classes", inherited))
+    record = {
+        "copies_apart": datasets.copies_apart,
         "class_names": train.class_names,
-        "class_keys": tuple(dict.fromkeys((*class_keys(train), *origin.get("class_keys", ())))),
-        "image_digests": inherited if digests in inherited else inherited + digests,
+        "class_keys": tuple(dict.fromkeys((*keys, *inherited))),
+        "benchmark_classes": tuple(dict.fromkeys(of_benchmarks)),
+        "classes_without_images": tuple(without_images),
     }
+    for prefix, image_set in (("image", train), ("val", val)):
+        for kind, describe in (("digests", image_digests), ("fingerprints", image_fingerprints)):
+            earlier, own = origin.get(f"{prefix}_{kind}", ""), describe(image_set) if image_set else ""
+            record[f"{prefix}_{kind}"] = earlier if own in earlier else earlier + own
+    return record
 
 
 def _introduction(config: TrainConfig, objective: TaskObjective, train: ImageSet) -> list[str]:
