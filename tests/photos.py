@@ -26,7 +26,6 @@ CHANGES = {
     "re-encoded": reencoded,
     "rescaled": lambda image: image.resize((131, 97)),
     "mirrored": ImageOps.mirror,
-    "shifted": lambda image: image.crop((1, 0, *image.size)),
 }
 
 

@@ -37,6 +37,12 @@ def test_a_changed_copy_is_matched_and_another_photo_is_not(change):
     ]
 
 
+def test_a_slightly_cropped_copy_is_matched_within_a_set():
+    known = [photo(seed) for seed in range(20)]
+    cropped = [image.crop((1, 0, *image.size)) for image in known]
+    assert fingerprints.originals(image_set(known + cropped)).tolist() == [*range(20)] * 2
+
+
 def test_a_fingerprint_is_15_bytes_and_records_can_be_joined():
     first, second = image_set([photo(0)]), image_set([photo(1), photo(2)])
     both = image_set([photo(seed) for seed in range(3)])

@@ -61,8 +61,11 @@ def test_train_and_finetune_report_an_image_under_two_classes(tmp_path, capsys):
     brightened(photo(0)).save(folder / "bee" / "misfiled.bmp")
     api.train(dataset=folder.parent, run_dir=tmp_path / "run", steps=1, width=4, validate_every=0, **EPISODES)
     assert "filed under two classes, as exact or near copies: 1 in both ant and bee" in capsys.readouterr().err
-    flags = {"model": tmp_path / "run", "dataset": folder, "run_dir": tmp_path / "tuned", "method": "nt", "epochs": 1}
-    assert finetune.main([*(f"--{name}={value}" for name, value in flags.items()), "--validate_every=0"]) == 0
+    flags = {"model": tmp_path / "run", "dataset": folder, "run_dir": tmp_path / "tuned", "method": "whole_nt"}
+    assert (
+        finetune.main([*(f"--{name}={value}" for name, value in flags.items()), "--epochs=1", "--validate_every=0"])
+        == 0
+    )
     assert "1 in both ant and bee" in capsys.readouterr().err
 
 

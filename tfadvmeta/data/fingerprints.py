@@ -16,6 +16,7 @@ from scipy import fft
 from scipy.cluster.hierarchy import DisjointSet
 
 from tfadvmeta.data.cache import computed_once
+from tfadvmeta.data.decoding import resized
 from tfadvmeta.data.image_set import ImageSet
 from tfadvmeta.data.messages import first_few
 
@@ -180,12 +181,7 @@ def _patterns(image_set: ImageSet) -> np.ndarray:
 def _thumbnails(image_set: ImageSet, rows: np.ndarray) -> np.ndarray:
     images = image_set.rows(rows)
     if images.shape[1] != THUMBNAIL_SIZE:
-        images = np.stack(
-            [
-                Image.fromarray(each).resize((THUMBNAIL_SIZE, THUMBNAIL_SIZE), Image.Resampling.BILINEAR)
-                for each in images
-            ]
-        )
+        images = np.stack([resized(Image.fromarray(image), THUMBNAIL_SIZE) for image in images])
     return images.astype(np.float32)
 
 

@@ -40,6 +40,10 @@ class ImageSet:
         indices = np.asarray(indices, np.int64)
         return self.file.read(indices) if self.file else self.images[indices]
 
+    def classes_of(self, mask: np.ndarray) -> list[str]:
+        """Returns the names of the classes that have an image in `mask`."""
+        return [self.class_names[label] for label in np.unique(self.labels[mask])]
+
     def pixels(self, indices: Sequence[int] | np.ndarray) -> np.ndarray:
         """float32 [len(indices), size, size, 3] in [0, 1]."""
         return np.divide(self.rows(indices), 255, dtype=np.float32)

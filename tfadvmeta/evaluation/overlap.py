@@ -30,10 +30,8 @@ BENCHMARK_NEAR_REPEATS = 0.15
 # A class is not new if the model met this share of its images, or this many. A single image is a coincidence.
 _KNOWN_SHARE, _KNOWN_COUNT = 0.05, 20
 _TRAINED = "the model was trained on"
-_MEANINGS = {
-    "class_overlap": "These are not few-shot figures.",
-    "image_overlap": "These figures do not say how it does on new images.",
-}
+_NOT_NEW = "These figures do not say how it does on new images."
+_CHECKS = {"classes": ("class_overlap", "These are not few-shot figures."), "images": ("image_overlap", _NOT_NEW)}
 
 Loader = Callable[..., ImageSet]  # takes a split and `image_size`
 
@@ -51,49 +49,46 @@ class Selection:
         """`rows` is a mask over the images, and `what` names them."""
         if (rows := rows & self.usable).any():
             self.usable &= ~rows
-            self.remarks.append(f"Left out {what}: {rows.sum():,} in {first_few(self.classes_of(rows))}.")
-
-    def classes_of(self, rows: np.ndarray) -> list[str]:
-        return [self.image_set.class_names[label] for label in np.unique(self.image_set.labels[rows])]
+            self.remarks.append(f"Left out {what}: {rows.sum():,} in {first_few(self.image_set.classes_of(rows))}.")
 
     def can_spare(self, rows: np.ndarray) -> bool:
         """Episodes must keep their number of ways, since fewer would be an easier test."""
-        ways = min(self._config.ways or USUAL_WAYS, len(self.classes_of(self.usable)))
-        return len(self.classes_of(self.usable & ~rows)) >= (ways if self._few_shot else 1)
+        ways = min(self._config.ways or USUAL_WAYS, len(self.image_set.classes_of(self.usable)))
+        return len(self.image_set.classes_of(self.usable & ~rows)) >= (ways if self._few_shot else 1)
 
-    def overlap(self, rows: np.ndarray, code: str, verb: str, *, fixed: bool = False) -> None:
-        """Leaves out `rows`, or refuses if the set is `fixed` or cannot spare them. --allow_overlap keeps them."""
+    def overlap(self, rows: np.ndarray, kind: str, how: str = _TRAINED, *, fixed: bool = False) -> None:
+        """Leaves out `rows`, or refuses if the set is `fixed` or cannot spare them. --allow_overlap keeps them.
+
+        `kind` is "classes" or "images", and `how` begins the sentence that says how the model met them.
+        """
         if not (rows := rows & self.usable).any():
             return
-        found, kind = self._describe(rows, code, verb), "classes" if code == "class_overlap" else "images"
+        some, every, names = self._count(rows, kind)
+        check = self._check(rows, kind, how)
         if self._config.allow_overlap:
-            self.checks.append(Check(code, False, found, _MEANINGS[code]))
+            self.checks.append(check)
         elif fixed or not self.can_spare(rows):
-            raise UserError(f"{found}; test on other {kind}, or pass --allow_overlap to go on")
+            raise UserError(f"{check.measured}; test on other {kind}, or pass --allow_overlap to go on")
         else:
-            counts = self._counts(rows, code)
-            self.remarks.append(f"Left out the {kind} that {verb}: {counts[0]:,} of {counts[1]:,}{self._named(rows)}.")
+            self.remarks.append(f"Left out the {kind} that {how}: {some:,} of {every:,} ({names}).")
             self.usable &= ~rows
 
     def tolerate(self, rows: np.ndarray) -> None:
-        """Says that `rows`, which the model was trained on, stay in a benchmark."""
+        """Records that `rows`, which the model was trained on, stay in a benchmark."""
         if rows.any():
-            found = self._describe(rows, "image_overlap", _TRAINED)
-            self.checks.append(Check("image_overlap", True, found, _MEANINGS["image_overlap"]))
+            self.checks.append(self._check(rows, "images", _TRAINED)._replace(passed=True))
 
-    def _describe(self, rows: np.ndarray, code: str, verb: str) -> str:
-        (some, every), image_set = self._counts(rows, code), self.image_set
-        split = "" if image_set.split == UNSPLIT else f"{image_set.split} "
-        kind = "classes" if code == "class_overlap" else "images"
-        return f"{verb} {some:,} of the {every:,} {split}{kind} of {image_set.name}{self._named(rows)}"
+    def _check(self, rows: np.ndarray, kind: str, how: str) -> Check:
+        (some, every, names), (code, meaning) = self._count(rows, kind), _CHECKS[kind]
+        split = "" if self.image_set.split == UNSPLIT else f"{self.image_set.split} "
+        measured = f"{how} {some:,} of the {every:,} {split}{kind} of {self.image_set.name} ({names})"
+        return Check(code, False, measured, meaning)
 
-    def _counts(self, rows: np.ndarray, code: str) -> tuple[int, int]:
-        if code == "class_overlap":
-            return len(self.classes_of(rows)), len(self.image_set.class_names)
-        return int(rows.sum()), len(rows)
-
-    def _named(self, rows: np.ndarray) -> str:
-        return f" ({first_few(self.classes_of(rows))})"
+    def _count(self, rows: np.ndarray, kind: str) -> tuple[int, int, str]:
+        """Returns how many classes or images `rows` are, of how many, and the first few of their classes."""
+        names = self.image_set.classes_of(rows)
+        counts = (len(names), len(self.image_set.class_names)) if kind == "classes" else (int(rows.sum()), len(rows))
+        return *counts, first_few(names)
 
 
 def select_images(dataset: str, image_size: int, info: ModelInfo, config: EvaluateConfig) -> Selection:
@@ -117,10 +112,10 @@ def _of_benchmark(dataset: str, load: Loader, size: int, info: ModelInfo, config
     if not info.class_names:
         names = info.train_classes if info.benchmark_classes is None else info.benchmark_classes
         known = _known_classes(as_trained, near) | _named_in_record(as_trained, info, names)
-        selection.overlap(known, "class_overlap", _TRAINED, fixed=True)
+        selection.overlap(known, "classes", fixed=True)
         selection.tolerate(near & ~known)
     elif exact.mean() > BENCHMARK_REPEATS or near.mean() > BENCHMARK_NEAR_REPEATS:
-        selection.overlap(near, "image_overlap", _TRAINED, fixed=True)
+        selection.overlap(near, "images", fixed=True)
     else:
         selection.tolerate(near)
     return selection
@@ -151,11 +146,11 @@ def _of_own_images(
             f"{len(groups):,} images, in {len(part.class_names)} of its {len(whole.class_names)} classes."
         )
     # A name alone is too weak a reason to change a split that the user chose, so the user decides.
-    selection.overlap(known[rows], "class_overlap", _TRAINED, fixed=bool(config.split) and not info.train_images)
-    selection.overlap((trained & ~known)[rows], "image_overlap", _TRAINED)
+    selection.overlap(known[rows], "classes", fixed=bool(config.split) and not info.train_images)
+    selection.overlap((trained & ~known)[rows], "images")
     if part.split != "train":
         elsewhere = np.bincount(groups, minlength=len(groups)) > np.bincount(groups[rows], minlength=len(groups))
-        selection.overlap((elsewhere[groups] & ~trained)[rows], "image_overlap", "another split holds copies of")
+        selection.overlap((elsewhere[groups] & ~trained)[rows], "images", "another split holds copies of")
     _set_aside_validation(selection, (validated & ~trained)[rows], asked=bool(config.split) or config.allow_overlap)
     _set_aside_copies(selection, groups[rows], config.allow_overlap and not info.class_names)
     selection.remarks += fingerprints.label_conflicts(fingerprints.class_pairs(whole, whole, groups))
@@ -168,8 +163,9 @@ def _set_aside_validation(selection: Selection, rows: np.ndarray, asked: bool) -
     if not asked and selection.can_spare(rows):
         selection.leave_out(rows, "the images of the validation that chose the model's checkpoint")
     elif rows.any():
+        names = first_few(selection.image_set.classes_of(rows))
         selection.remarks.append(
-            f"The model's checkpoint was chosen by validation on {first_few(selection.classes_of(rows))} "
+            f"The model's checkpoint was chosen by validation on {names} "
             f"({rows.sum():,} of these images), so the figures may be slightly high."
         )
 
@@ -187,7 +183,7 @@ def _set_aside_copies(selection: Selection, groups: np.ndarray, may_keep_near: b
         near, copies = copies, repeats(fingerprints.exact_originals(image_set))
         if count := (near & ~copies).sum():
             found = f"{count:,} images of {image_set.name} are near copies of others"
-            selection.checks.append(Check("near_copies", False, found, _MEANINGS["image_overlap"]))
+            selection.checks.append(Check("near_copies", False, found, _NOT_NEW))
     selection.leave_out(copies, "exact and near copies of other images")
 
 
@@ -222,7 +218,7 @@ def _was_split_for_training(
         return True
     if info.class_names:
         return bool(trained.mean() >= 0.5)
-    known_names = [whole.class_names[label] for label in np.unique(whole.labels[known])]
+    known_names = whole.classes_of(known)
     return known_names == split_by_class(whole.class_names).get("train")
 
 

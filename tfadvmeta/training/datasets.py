@@ -73,7 +73,7 @@ def _grouped(train: ImageSet, needed: int, warnings: list[str]) -> ImageSet:
     originals, rows = fingerprints.originals(train), np.arange(len(train.labels))
     different = np.bincount(train.labels[originals == rows], minlength=len(train.class_names))
     short = (different < needed)[train.labels]
-    if names := _class_names(train, short & (originals != rows)):
+    if names := first_few(train.classes_of(short & (originals != rows))):
         warnings.append(
             f"Training episodes need {needed} different images a class, so they will repeat copies in {names}."
         )
@@ -88,21 +88,18 @@ def _without_copies(val: ImageSet, train: ImageSet, config: TrainConfig, warning
         return val
     warnings.append(
         "Left out of validation, as exact or near copies of training images or of other validation images: "
-        f"{(~usable).sum():,} in {_class_names(val, ~usable)}."
+        f"{(~usable).sum():,} in {first_few(val.classes_of(~usable))}."
     )
     few_shot = config.learner != "linear"
     if few_shot:
         counts = np.bincount(val.labels[usable], minlength=len(val.class_names))
         if (short := usable & (counts <= config.shots)[val.labels]).any():
-            warnings.append(f"Left out of validation, with too few different images: {_class_names(val, short)}.")
+            names = first_few(val.classes_of(short))
+            warnings.append(f"Left out of validation, with too few different images: {names}.")
         usable &= ~short
     if len(np.unique(val.labels[usable])) < (config.ways if few_shot else 1):
         raise MissingSplit(f"{val.name} has too few validation images that are not copies")
     return dataclasses.replace(val, originals=np.where(usable, rows, -1))
-
-
-def _class_names(image_set: ImageSet, rows: np.ndarray) -> str:
-    return first_few([image_set.class_names[label] for label in np.unique(image_set.labels[rows])])
 
 
 def _load(config: TrainConfig, split: str, faithful: bool, copies_apart: bool) -> ImageSet:
