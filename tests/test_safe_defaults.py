@@ -162,3 +162,10 @@ def test_a_keras_classifier_is_evaluated_on_its_classes(workplace):
     assert result["clean"]["accuracy"] == 1 > result["robust"][0]["accuracy"]
     with pytest.raises(UserError, match="api.with_head"):
         api.predictor(model, "photos")
+
+
+def test_training_finds_a_folder_in_the_data_dir(workplace):
+    write_colour_classes(workplace / "DIR" / "archive", ["train"])
+    tiny = {"image_size": SIZE, "width": 4, "steps": 1, "shots": 1, "queries": 1, "validate_every": 0}
+    assert api.train(dataset="archive", data_dir="DIR", run_dir="new", **tiny).step == 1
+    assert json.loads(Path("new/run.json").read_text())["config"]["dataset"] == str(workplace / "DIR" / "archive")

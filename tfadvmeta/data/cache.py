@@ -17,8 +17,8 @@ from tfadvmeta.data.image_set import ImageSet
 from tfadvmeta.errors import UserError
 from tfadvmeta.files import replacing, write_text
 
-_FORMAT = 1  # raise it when the same source would give other pixels
-_COMPUTED_FORMAT = 1  # raise it when the same pixels would give other arrays in `computed_once`
+_FORMAT = 2  # raise it when the same source would give other pixels
+_COMPUTED_FORMAT = 2  # raise it when the same pixels would give other arrays in `computed_once`
 
 
 class Example(NamedTuple):

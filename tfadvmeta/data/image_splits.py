@@ -23,16 +23,15 @@ class ImageSplits(NamedTuple):
     near_copies: bool = False  # whether a split that is held out keeps near copies together, as well as exact ones
 
 
-def listed_splits(place: str, splits: Mapping[str, Classes], *, faithful: bool = False) -> ImageSplits:
-    """`faithful` marks a user's own images. A benchmark keeps the pixels and the splits that it has always had."""
+def listed_splits(place: str, splits: Mapping[str, Classes]) -> ImageSplits:
     names = pooled(splits.values()).keys()
     if "train" in splits and (unseen := sorted(names - splits["train"].keys())):
         raise UserError(
             f"{place}: an ordinary classifier needs training images of every class, but train has none of "
             f"{first_few(unseen)}; a set that is split by class is for few-shot learning"
         )
-    sources = {split: file_source(place, classes, faithful=faithful) for split, classes in splits.items()}
-    return ImageSplits(place, tuple(sorted(names)), sources, near_copies=faithful)
+    sources = {split: file_source(place, classes) for split, classes in splits.items()}
+    return ImageSplits(place, tuple(sorted(names)), sources)
 
 
 def load_part(splits: ImageSplits, name: str, split: str, image_size: int) -> ImageSet:

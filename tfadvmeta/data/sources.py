@@ -102,12 +102,16 @@ def load_split(
     return dataclasses.replace(load_cached(source, _public_name(dataset), split, image_size), note=listing.note)
 
 
-def load_images(dataset: str, split: str, *, data_dir: str | None, image_size: int, faithful: bool = True) -> ImageSet:
+def load_images(
+    dataset: str, split: str, *, data_dir: str | None, image_size: int, faithful: bool = True, near_copies: bool = True
+) -> ImageSet:
     """As `load_split`, but a split by image: all splits have the same classes and label numbers."""
     split = _checked(split, image_size)
     with _reading():
         splits, note = _find_image_splits(dataset, data_folder(data_dir), faithful)
-    image_set = load_part(splits, _public_name(dataset), split, image_size)
+    image_set = load_part(
+        splits._replace(near_copies=near_copies and not is_named(dataset)), _public_name(dataset), split, image_size
+    )
     if benchmark := IMAGE_BENCHMARKS.get(dataset):
         note = benchmark.note(splits, image_set)
     return dataclasses.replace(image_set, note=note)

@@ -42,7 +42,7 @@ def architecture(run: RunFolder) -> ModelConfig:
     settings = {field.name: config[field.name] for field in dataclasses.fields(ModelConfig) if field.name in config}
     if settings["backbone"] not in BACKBONES:
         settings["backbone"] = run.backbone
-    return ModelConfig(**settings)
+    return ModelConfig(**{"white": 1} | settings)
 
 
 def load_run(path: str | Path, head: str | None = None) -> tuple[Learner, ModelInfo]:

@@ -14,6 +14,7 @@ from tfadvmeta.data.episodes import EpisodeSampler, ImageChunks
 from tfadvmeta.data.fingerprints import image_digests, image_fingerprints
 from tfadvmeta.data.image_set import ImageSet
 from tfadvmeta.data.sources import (
+    absolute_dataset,
     class_keys,
     default_image_size,
     is_named,
@@ -26,6 +27,7 @@ from tfadvmeta.objectives.averaging import Averaging
 from tfadvmeta.objectives.base import Objective
 from tfadvmeta.objectives.build import build_objective
 from tfadvmeta.objectives.tasks import TaskObjective
+from tfadvmeta.store.run_folder import RunFolder
 from tfadvmeta.training.budget import validation_size
 from tfadvmeta.training.config import TrainConfig
 from tfadvmeta.training.datasets import Datasets, load_datasets, training_tasks, validation_tasks
@@ -61,12 +63,16 @@ def resolve(config: TrainConfig, network: keras.Model | None) -> tuple[TrainConf
         network = load_network(Path(config.backbone).expanduser())
     dataset = str(config.dataset)
     backbone, own_size = describe_network(network) if network is not None else (config.backbone, None)
+    run, white = RunFolder(str(config.run_dir)), config.white
+    if network is not None and not white and run.record_file.exists():
+        white = run.read()["config"].get("white", 1)  # a run from before this setting gave every backbone [0, 1]
     resolved = dataclasses.replace(
         config,
-        dataset=dataset if is_named(dataset) else str(Path(dataset).expanduser().absolute()),
+        dataset=absolute_dataset(dataset, config.data_dir),
         data_dir=config.data_dir and str(Path(config.data_dir).expanduser().absolute()),
         image_size=config.image_size or own_size or default_image_size(dataset),
         backbone=backbone,
+        white=white,
     )
     return resolved, network
 

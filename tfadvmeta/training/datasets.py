@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfadvmeta.data import fingerprints, sources
+from tfadvmeta.data import fingerprints
 from tfadvmeta.data.batches import ImageBatches
 from tfadvmeta.data.episodes import EpisodeSampler, EpisodeShape, ImageChunks
 from tfadvmeta.data.image_set import ImageSet
-from tfadvmeta.data.image_splits import load_part
 from tfadvmeta.data.listing import UNSPLIT
 from tfadvmeta.data.messages import first_few
 from tfadvmeta.data.sources import MissingSplit, has_class_split, is_flat, is_named, load_images, load_split
@@ -107,10 +106,8 @@ def _load(config: TrainConfig, split: str, faithful: bool, copies_apart: bool) -
     assert config.dataset and config.image_size
     pretraining = config.batches != "episodes" and not has_class_split(config.dataset)
     if config.learner == "linear" or (pretraining and split == "train"):
-        if copies_apart or is_named(config.dataset):
-            return load_images(config.dataset, split, data_dir=config.data_dir, image_size=config.image_size)
-        splits = sources._find_image_splits(config.dataset, sources._folder(config.data_dir))
-        return load_part(splits._replace(near_copies=False), config.dataset, split, config.image_size)
+        options = {"faithful": faithful, "near_copies": copies_apart}
+        return load_images(config.dataset, split, data_dir=config.data_dir, image_size=config.image_size, **options)
     if pretraining:
         raise MissingSplit(f"{config.dataset} has no classes to spare for few-shot episodes")
     return load_split(config.dataset, split, data_dir=config.data_dir, image_size=config.image_size, faithful=faithful)
