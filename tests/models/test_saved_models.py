@@ -1,3 +1,4 @@
+import dataclasses
 import subprocess
 import sys
 
@@ -46,7 +47,13 @@ def test_a_process_with_tensorflow_alone_gets_the_same_logits(folder):
 
 
 def test_the_export_remembers_its_training(folder):
-    assert load_model(folder / "saved")[1] == load_model(folder / "run")[1]
+    assert load_model(folder / "saved")[1] == dataclasses.replace(load_model(folder / "run")[1], dataset="data")
+
+
+def test_the_export_of_a_users_network_names_no_folder(folder):
+    content = b"".join(file.read_bytes() for file in (folder / "saved").rglob("*") if file.is_file())
+    for private in (str(folder), sys.prefix, api.__file__, ".py"):
+        assert private.encode() not in content
 
 
 @pytest.mark.parametrize(

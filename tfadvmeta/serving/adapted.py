@@ -15,7 +15,7 @@ from tfadvmeta.evaluation.inspection import in_one_line
 from tfadvmeta.learners.base import Learner, MetricLearner, State
 from tfadvmeta.learners.closed_form import Ridge
 from tfadvmeta.learners.shots import balanced_rounds
-from tfadvmeta.serving.copies import Copies, find_copies
+from tfadvmeta.serving.copies import Copies, NearCopies, digests_of, find_copies
 from tfadvmeta.serving.graphs import never_alone
 from tfadvmeta.serving.support import Support, SupportSource, read_support
 from tfadvmeta.store.exports import FixedExport, GeneralExport
@@ -38,7 +38,7 @@ class Adapted:
     state: Any
     info: ModelInfo  # with the class names, and a calibration that is one temperature or None
     support: Support | None = None
-    copies: Copies | None = None
+    copies: Copies | NearCopies | None = None
     notes: tuple[str, ...] = ()
 
     @property
@@ -76,8 +76,9 @@ def adapt(model: Classifier, info: ModelInfo, source: SupportSource | None) -> A
             other_head = "" if isinstance(model, FixedExport) else ", or choose a few-shot --head for its encoder"
             raise UserError(f"--support: {info.name} has its own {len(info.class_names)} classes; drop it{other_head}")
         state = model.adapt(tf.zeros((0, size, size, 3)), tf.zeros(0, tf.int32), 0)
-        stored = model.copies() if isinstance(model, FixedExport) else None
-        return Adapted(model, state, info, copies=Copies(**stored) if stored else None, notes=tuple(notes))
+        stored = model.copies() if isinstance(model, FixedExport) else {}
+        rule = NearCopies if "pixels" in stored else Copies
+        return Adapted(model, state, info, copies=rule(**stored) if stored else None, notes=tuple(notes))
     if source is None:
         raise UserError(f"--support is required: {info.name} learns its classes from a few images of each")
     support = read_support(source, size)
@@ -89,7 +90,7 @@ def adapt(model: Classifier, info: ModelInfo, source: SupportSource | None) -> A
         model = _InRounds(model)
     with in_one_line(f"{info.name} failed on {len(support.class_names)} classes of {size} px images"):
         state = _adapt_to(model, support)
-    copies, twice = find_copies(support.images, support.labels)
+    copies, twice = find_copies(digests_of(support.images).numpy(), support.labels)
     notes += [
         f"{' and '.join(support.image_names[row] for row in rows)} are one image in two classes" for rows in twice
     ]

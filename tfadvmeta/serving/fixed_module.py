@@ -6,9 +6,11 @@ from typing import Any
 import tensorflow as tf
 
 from tfadvmeta.backbones.encoder import Features
-from tfadvmeta.learners.base import Learner
+from tfadvmeta.learners.base import Learner, State
+from tfadvmeta.learners.dn4 import DN4
 from tfadvmeta.serving.adapted import Adapted
-from tfadvmeta.serving.graphs import from_bytes, from_pixels, images_spec, traced, traced_for_serving
+from tfadvmeta.serving.file_decoding import from_bytes
+from tfadvmeta.serving.graphs import from_pixels, images_spec, traced, traced_for_serving
 
 
 def fixed_module(adapted: Adapted) -> tuple[tf.Module, dict[str, Any]]:
@@ -18,7 +20,7 @@ def fixed_module(adapted: Adapted) -> tuple[tf.Module, dict[str, Any]]:
     # As variables, since constants would be repeated in each graph, and a graph may not pass 2 GB.
     state, copies = tf.nest.map_structure(
         lambda part: None if part is None else tf.Variable(part, trainable=False),
-        (adapted.state._replace(support=Features(None, None, [])), adapted.copies),
+        (_shareable(adapted), adapted.copies),
     )
     module = tf.Module()
     module.weights = [*state.weights, *state.moments, *state.head, *adapted.model.encoder.untrained]
@@ -43,3 +45,13 @@ def fixed_module(adapted: Adapted) -> tuple[tf.Module, dict[str, Any]]:
     module.predict_pixels = traced(lambda images: sized(from_pixels(images, size, "images")), pixels)
     module.logits = traced(lambda images: adapted.logits(from_pixels(images, size, "images")), pixels)
     return module, {"serving_default": module.predict_bytes, "pixels": module.predict_pixels}
+
+
+def _shareable(adapted: Adapted) -> State:
+    """Returns the state without what tells of single support images and is not needed to answer."""
+    state = adapted.state._replace(support=Features(None, None, []))
+    if not isinstance(adapted.model, DN4):
+        return state
+    # In their own order, the descriptors are each image's feature map, from which a search can redraw the image.
+    pools, *rest = state.head
+    return state._replace(head=[tf.gather(pools, tf.argsort(tf.reduce_sum(pools, -1)), batch_dims=1), *rest])

@@ -35,7 +35,7 @@ class Predictor:
         self.info, self.min_confidence, self.epsilon = adapted.info, min_confidence, epsilon
         self.class_names, self.calibrated = self.info.class_names, bool(self.info.calibration)
         self._warnings, self._size = adapted.warnings, self.info.image_size or 0
-        crowding = max(1, len(adapted.copies.radii) // _SUPPORT_PER_BATCH) if adapted.copies else 1
+        crowding = max(1, len(adapted.copies.labels) // _SUPPORT_PER_BATCH) if adapted.copies else 1
         self._batch_size = max(2, PIXELS_PER_BATCH // self._size**2 // crowding)
         self._answer = traced(adapted.answer, tf.TensorSpec([None, self._size, self._size, 3]))
         self._survival = None
@@ -47,8 +47,7 @@ class Predictor:
     @property
     def warnings(self) -> list[str]:
         """Those about the attack appear as images are checked."""
-        failed = self._survival.failed.values() if self._survival else ()
-        return [*self._warnings, *(check.message() for check in failed)]
+        return [*self._warnings, *(self._survival.warnings if self._survival else ())]
 
     def predict(self, images: Images) -> list[Prediction]:
         """One for each image, in order. A file that cannot be read gets one with an `error`."""

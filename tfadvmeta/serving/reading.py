@@ -1,22 +1,32 @@
-"""Images as callers give them (files, folders, encoded bytes, arrays) to pixels at a model's size."""
+"""Images as callers give them (files, folders, encoded bytes, PIL images, arrays) to pixels at a model's size."""
 
 import itertools
+import numbers
 import os
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import IO, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from PIL import Image
 
 from tfadvmeta.data.colours import as_rgb
-from tfadvmeta.data.decoding import MAX_PIXELS, decode_image, read_image, resized
+from tfadvmeta.data.decoding import (
+    _DECODER_ERRORS,
+    MAX_FILE_BYTES,
+    MAX_PIXELS,
+    _turn,
+    decode_image,
+    read_image,
+    resized,
+)
 from tfadvmeta.data.walking import images_under
 from tfadvmeta.errors import UserError
 
-# A file, a folder, a file's bytes, one image [height, width] or [height, width, channels], or a batch of the latter.
-ImageSource: TypeAlias = str | os.PathLike[str] | bytes | np.ndarray
+# A file, a folder, a file's bytes, an open file, a PIL image, or an array. An array may also be a tensor or nested
+# lists, and is one image [height, width] or [height, width, channels], or a batch of the latter.
+ImageSource: TypeAlias = str | os.PathLike[str] | bytes | IO[bytes] | Image.Image | np.ndarray
 Images: TypeAlias = ImageSource | Iterable[ImageSource]
 
 _MAX_THREADS = 8
@@ -28,40 +38,122 @@ class Read(NamedTuple):
     error: str | None = None  # names the image
 
 
+class _Unreadable(NamedTuple):
+    cause: str
+
+
 def read_batches(images: Images, size: int, batch_size: int) -> Iterator[list[Read]]:
-    """In order, holding one batch at a time. A file or bytes that cannot be read has an `error`; a bad array raises."""
-    sources = enumerate(each_image(images))
+    """In order, holding one batch at a time. An image that cannot be decoded has an `error`; a bad array raises."""
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
-        while batch := list(itertools.islice(sources, batch_size)):
-            yield list(pool.map(lambda numbered: _read(numbered[0], numbered[1], size), batch))
+        # An array is read at once, since it may be large, and its owner may fill it with the next image.
+        started = (
+            pool.submit(_read, number, source, size) if isinstance(source, str | bytes) else _read(number, source, size)
+            for number, source in enumerate(each_image(images))
+        )
+        while batch := list(itertools.islice(started, batch_size)):
+            yield [each.result() if isinstance(each, Future) else each for each in batch]
 
 
 def each_image(images: Any) -> Iterator[Any]:
-    """A folder that holds no image stands for itself, so that it is reported."""
-    several = isinstance(images, Iterable) and not (isinstance(images, str | bytes) or _is_array(images))
-    for source in images if several else [images]:
-        if isinstance(source, str | os.PathLike):
+    """Yields each image as a path, bytes or an array. Anything else is passed on, so that it is reported.
+
+    That includes a folder which holds no image.
+    """
+    images = _plain(images)
+    several = isinstance(images, Iterable) and not isinstance(images, str | bytes | np.ndarray | Mapping | _Unreadable)
+    for source in map(_plain, images) if several else [images]:
+        if isinstance(source, str):
             path = os.path.expanduser(source)  # noqa: PTH111 (a Path would respell the name)
             found = images_under(path) if os.path.isdir(path) else iter(())  # noqa: PTH112
             yield next(found, path)
             yield from found
-        elif _is_array(source) and np.ndim(source) == 4:
-            yield from np.asarray(source)
+        elif isinstance(source, np.ndarray) and source.ndim == 4:
+            yield from source
         else:
             yield source
 
 
-def _is_array(source: Any) -> bool:
-    """TensorFlow's tensors too. An array of file names is just a list."""
-    return hasattr(source, "__array__") and np.asarray(source).dtype.kind not in "OU"
+def _plain(source: Any) -> Any:
+    """Returns a path, bytes or an array of numbers for whatever stands for one, and anything else unchanged."""
+    if isinstance(source, os.PathLike):
+        return os.fsdecode(source)
+    if isinstance(source, bytes | bytearray | memoryview):
+        return bytes(source)
+    if isinstance(source, Image.Image):
+        return _from_pil(source)
+    if hasattr(source, "read"):
+        return _from_open_file(source)
+    if hasattr(source, "__array__"):
+        return _from_tensor(source)
+    return _from_lists(source) if isinstance(source, list | tuple) else source
+
+
+def _from_pil(image: Image.Image) -> np.ndarray | _Unreadable:
+    """Returns upright sRGB pixels, as for the file that the image was opened from."""
+    if image.width * image.height > MAX_PIXELS:
+        return _Unreadable(f"more than {MAX_PIXELS // 10**6} megapixels; scale it down")
+    try:
+        image.load()
+        if image.mode in ("I", "F") and not image.format:  # made from an array, so no file says what white is
+            return np.asarray(image)
+        turn, rgb = _turn(image), as_rgb(image, image.info.get("icc_profile"))
+        return np.asarray(rgb if turn is None else rgb.transpose(turn))
+    except AssertionError:  # which is how Pillow says so
+        return _Unreadable("the PIL image's file was closed before it was read; call load() while it is open")
+    except _DECODER_ERRORS as error:
+        return _Unreadable(" ".join(str(error).split()) or "damaged")
+
+
+def _from_open_file(file: Any) -> bytes | _Unreadable:
+    """Reads from the start, as Pillow does, since a buffer that was just written stands at its end."""
+    try:
+        if not isinstance(file.read(0), bytes):
+            return _Unreadable('the file is open as text; open it with "rb"')
+        if hasattr(file, "seekable") and file.seekable():
+            file.seek(0)
+        content = file.read(MAX_FILE_BYTES + 1)
+    except (OSError, ValueError, TypeError) as error:
+        return _Unreadable(f"the {type(file).__name__} cannot be read as a file ({error})")
+    too_large = _Unreadable(f"an image file may be {MAX_FILE_BYTES // 10**6} MB at most")
+    return too_large if len(content) > MAX_FILE_BYTES else content
+
+
+def _from_tensor(tensor: Any) -> Any:
+    """An array of file names, or of files' bytes, becomes a list of them."""
+    try:
+        tensor = tensor.detach().cpu() if hasattr(tensor, "detach") else tensor
+        value = tensor.numpy() if hasattr(tensor, "numpy") else tensor
+        array = np.asarray(value, object if isinstance(value, bytes) else None)  # or NumPy would drop final zeros
+    except (TypeError, RuntimeError) as error:
+        raise UserError(f"images: NumPy cannot read this {type(tensor).__name__} ({error})") from None
+    return array.tolist() if array.dtype.kind in "OUS" else array
+
+
+def _from_lists(lists: Any) -> Any:
+    """Nested lists of numbers become an array. Python's integers have no width, so those up to 255 are 8-bit."""
+    first = lists
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    if not isinstance(first, numbers.Real):
+        return lists
+    try:
+        array = np.array(lists)
+    except ValueError:  # images of different sizes
+        return lists
+    return array.astype(np.uint8) if array.dtype.kind == "i" and 0 <= array.min() <= array.max() <= 255 else array
 
 
 def _read(number: int, source: Any, size: int) -> Read:
     name = f"image {number}"
-    if _is_array(source):
-        return Read(None, _from_array(np.asarray(source), size, name))
+    if isinstance(source, np.ndarray):
+        return Read(None, _from_array(source, size, name))
+    if isinstance(source, _Unreadable):
+        return Read(None, None, f"{name}: {source.cause}")
     if not isinstance(source, str | bytes):
-        raise UserError(f"{name}: expected a path, bytes or a NumPy array, not {type(source).__name__}")
+        raise UserError(
+            f"{name}: expected a path, bytes or a NumPy array, not {type(source).__name__}; "
+            "a PIL image, a tensor and an open file are read too"
+        )
     path = source if isinstance(source, str) else None
     try:
         pixels = _read_file(source, size) if isinstance(source, str) else decode_image(source, size, name=name)
@@ -79,9 +171,13 @@ def _read_file(path: str, size: int) -> np.ndarray:
 def _from_array(array: np.ndarray, size: int, name: str) -> np.ndarray:
     planes = array[..., None] if array.ndim == 2 else array
     if planes.ndim != 3 or planes.shape[-1] not in (1, 3, 4) or not planes.size:
-        raise UserError(f"{name}: expected [height, width] or [height, width, 1, 3 or 4], not {list(array.shape)}")
+        hint = "; put the channels last" if array.ndim == 3 and len(array) in (1, 3, 4) else ""
+        expected = "[height, width] or [height, width, 1, 3 or 4]"
+        raise UserError(f"{name}: expected {expected}, not {list(array.shape)}{hint}")
     if planes.shape[0] * planes.shape[1] > MAX_PIXELS:
         raise UserError(f"{name}: more than {MAX_PIXELS // 10**6} megapixels; scale it down")
+    if planes.dtype.kind not in "fiu":
+        raise UserError(f"{name}: expected uint8, uint16, or floats in [0, 1], not {planes.dtype}")
     if planes.dtype.kind == "f" and planes.min() >= 0 and planes.max() <= 1:
         if planes.shape == (size, size, 3):
             return planes.astype(np.float32)  # unrounded, so that an adversarial image arrives as it was made
@@ -90,7 +186,8 @@ def _from_array(array: np.ndarray, size: int, name: str) -> np.ndarray:
         planes = np.rint(planes / np.float32(257))
     elif planes.dtype != np.uint8:
         found = f"{planes.dtype} from {planes.min():g} to {planes.max():g}"
-        raise UserError(f"{name}: expected uint8, uint16, or floats in [0, 1], not {found}")
+        hint = "; if white is 255, convert it to uint8" if planes.min() >= 0 and planes.max() <= 255 else ""
+        raise UserError(f"{name}: expected uint8, uint16, or floats in [0, 1], not {found}{hint}")
     image = Image.fromarray((planes[..., 0] if planes.shape[-1] == 1 else planes).astype(np.uint8, copy=False))
     return _scaled(resized(as_rgb(image, None), size))
 

@@ -14,6 +14,7 @@ from tfadvmeta.evaluation.plan import make_plan
 from tfadvmeta.evaluation.siege import attack_queries
 from tfadvmeta.evaluation.victim import Victim
 from tfadvmeta.serving.adapted import Adapted
+from tfadvmeta.serving.copies import Copies, NearCopies
 
 CHECKED_IMAGES = 25  # the first ones also test the attacks themselves, as a sample does in `evaluate`
 
@@ -49,6 +50,17 @@ class SurvivalCheck:
         self._seen = 0
         self.failed: dict[str, Check] = {}
 
+    @property
+    def warnings(self) -> list[str]:
+        adapted, warnings = self._adapted, [check.message() for check in self.failed.values()]
+        if isinstance(adapted.copies, Copies) and not adapted.support:
+            unchecked = (
+                f"{adapted.info.name} does not hold its support images, so the attack cannot try turning an image "
+                "into one of another class; give the run and --support to check that too"
+            )
+            return [unchecked, *warnings]
+        return warnings
+
     def __call__(self, images: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """bool [n]. The label of "none of these" is the number of classes.
 
@@ -67,10 +79,19 @@ class SurvivalCheck:
             self._note(checks)
         self._seen += len(labels)
         standing &= attack_queries(task, self._epsilon, make_plan(self._config, self.failed).stages).standing
-        if copies := self._adapted.copies:
-            for row in np.flatnonzero(standing):
-                standing[row] = not copies.rival_within_reach(images[row], labels[row], self._epsilon)
+        for row in np.flatnonzero(standing):
+            standing[row] = set(self._classes_of_copies_within_reach(images[row])) <= {labels[row], -1}
         return standing
+
+    def _classes_of_copies_within_reach(self, image: np.ndarray) -> np.ndarray:
+        copies, support = self._adapted.copies, self._adapted.support
+        if isinstance(copies, NearCopies):
+            return copies.labels.numpy()[copies.within_reach(image, self._epsilon)]
+        if not (copies and support):
+            return np.zeros(0, np.int32)
+        # Whatever rounds to a support image's 8-bit pixels is a copy of it.
+        gaps = np.abs(np.rint(255 * support.images) - 255 * image).max((1, 2, 3))
+        return copies.labels.numpy()[gaps <= 255 * self._epsilon + 0.5]
 
     def _note(self, checks: list[Check]) -> None:
         self.failed |= {check.code: check for check in checks if not check.passed}

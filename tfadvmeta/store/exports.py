@@ -11,7 +11,9 @@ from tfadvmeta.errors import UserError
 from tfadvmeta.files import read_json
 
 INFO_FILE = "tfadvmeta.json"
-FORMAT_VERSION = 2  # a format 1 export has `classify` alone, and is read as anybody's model is
+# A format 1 export has `classify` alone, and is read as anybody's model is. Format 2 held the support images' pixels
+# where format 3 holds their digests.
+FORMAT_VERSION = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +46,7 @@ class FixedExport:
         return None
 
     def copies(self) -> dict[str, tf.Tensor]:
-        """The fields of `serving.copies.Copies`, or none where no support set was baked in."""
+        """The fields of `Copies` or `NearCopies` in `serving.copies`, or none where no support set was baked in."""
         return {name: tf.convert_to_tensor(variable) for name, variable in self.saved.copies.items()}
 
 
