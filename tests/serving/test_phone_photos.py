@@ -94,7 +94,8 @@ CHANGED = {
     "long": encoded(exif=exif(6, "<", kind=4)),
     "after other tags": encoded(exif=exif(6, before=[(271, 2, 6, 8), (272, 99, 500, 9999)])),
     "after a decoy and padding": jpeg_with(segment(0xE5, segment(0xE1, exif(3))), b"\xff\xff", segment(0xE1, exif(6))),
-    "after a broken tag": encoded(exif=exif(6, before=[(271, 2, 500, 9999)])),
+    "given twice": encoded(exif=exif(3, before=[(274, 4, 1, 6)])),
+    "after an oversized tag": encoded(exif=exif(6, before=[(271, 2, 500, 9999)])),
     "xmp": encoded(xmp=XMP),
     "exif before xmp": encoded(xmp=XMP, exif=exif(6)),
     "p3": encoded(icc_profile=profile(), exif=exif(6)),
@@ -115,6 +116,7 @@ UNCHANGED = {
     "empty": jpeg_with(segment(0xE1, b"Exif\0\0")),
     "cut short": encoded(exif=exif(6)[:-8]),
     "directory past the end": encoded(exif=exif(6)[:10] + b"\xff" * 4 + exif(6)[14:]),
+    "after a tag that points past the end": encoded(exif=exif(6, before=[(271, 2, 6, 9999)])),
     "as text": encoded(exif=exif(6, kind=2)),
     "after the image": encoded() + encoded(exif=exif(6)),
     "srgb": encoded(icc_profile=ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()),
@@ -124,6 +126,7 @@ UNCHANGED = {
 }
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("name", CHANGED)
 def test_orientation_and_profile_are_applied(read, name):
     assert np.abs(expected(CHANGED[name]) - expected(encoded())).max() > 10
@@ -142,6 +145,20 @@ def test_a_grey_profile_is_applied(read, kind):
     content = encoded(kind, PICTURE.convert("L"), icc_profile=profile(sampled(), b"GRAY"))
     assert np.abs(expected(content) - expected(encoded(kind, PICTURE.convert("L")))).max() > 10
     assert np.abs(read(content) - expected(content)).max() <= 3
+
+
+@pytest.mark.parametrize("depth", [8, 10, 12, 14, 16])
+def test_a_16_bit_png_is_scaled_from_the_depth_that_it_uses(read, depth):
+    grey = np.asarray(PICTURE.convert("L"))
+    deep = Image.fromarray(np.rint(grey / 255 * (2**depth - 1)).astype(np.uint16))
+    np.testing.assert_array_equal(read(encoded("PNG", deep)), read(encoded("PNG", Image.fromarray(grey))))
+
+
+def test_a_dark_16_bit_png_is_scaled_as_it_states_or_as_its_support_set_is(read):
+    dark, stated = Image.fromarray(np.full((9, 9), 803, np.uint16)), PngImagePlugin.PngInfo()
+    stated.add(b"sBIT", bytes([12]))
+    assert (read(encoded("PNG", dark, pnginfo=stated)) == 50).all()
+    assert (np.rint(255 * from_bytes(tf.constant([encoded("PNG", dark)]), SIZE, 12)) == 50).all()
 
 
 def test_what_the_graph_cannot_read_is_refused(read):

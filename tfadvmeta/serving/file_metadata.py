@@ -1,4 +1,4 @@
-"""Finds the orientation and the colour profile in a JPEG or PNG file, in TensorFlow operations alone.
+"""Finds the orientation, colour profile and depth of a JPEG or PNG file, in TensorFlow operations alone.
 
 The rules are Pillow's, also for malformed metadata, so that an export sees the image that `predict` sees.
 """
@@ -18,6 +18,7 @@ _TIFF_TYPE_BYTES = np.array([0, 1, 1, 2, 4, 8, 1, 1, 2, 4, 8, 4, 8, 4, 0])  # 0 
 class Metadata(NamedTuple):
     orientation: tf.Tensor  # EXIF's 1 to 8; any other value means upright
     profile: tf.Tensor  # the ICC profile's bytes, or none
+    stated_depth: tf.Tensor  # the bits of a colour that a PNG file says are significant, or 0
     readable: tf.Tensor  # false where the file has metadata that `predict` would read and this module cannot
 
 
@@ -61,7 +62,7 @@ def jpeg_metadata(content: tf.Tensor) -> Metadata:
     numbers = tf.cast(tf.io.decode_raw(parts, tf.uint8, fixed_length=2), tf.int32)
     profile = tf.strings.reduce_join(tf.strings.substr(tf.gather(parts, tf.argsort(numbers[:, 0])), 2, -1))
     profile = tf.where(tf.reduce_all(numbers[:, 1] == tf.size(parts)), profile, b"")
-    return Metadata(_orientation(exif, xmp), profile, tf.size(starts) <= _MOST_SEGMENTS)
+    return Metadata(_orientation(exif, xmp), profile, tf.constant(0, tf.int64), tf.size(starts) <= _MOST_SEGMENTS)
 
 
 def png_metadata(content: tf.Tensor) -> Metadata:
@@ -85,7 +86,7 @@ def png_metadata(content: tf.Tensor) -> Metadata:
     as_text = [chunk(kind + b"Raw profile type exif\0") for kind in (b"tEXt", b"zTXt")]
     unread = tf.strings.join([*as_text, chunk(b"iTXtXML:com.adobe.xmp\0\1")])
     readable = small & ((unread == b"") | (exif != b"")) & (tf.size(starts) <= _MOST_SEGMENTS)
-    return Metadata(_orientation(exif, xmp), profile, readable)
+    return Metadata(_orientation(exif, xmp), profile, integer(chunk(b"sBIT"), 0, 1), readable)
 
 
 def _segment_starts(content: tf.Tensor, first: int, following: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
@@ -112,12 +113,14 @@ def _orientation(exif: tf.Tensor, xmp: tf.Tensor) -> tf.Tensor:
     entries = directory + 2 + 12 * tf.range(count + 1)  # one too many, since `substr` needs at least one
     kinds, values = integer(exif, entries + 2, 2, little), integer(exif, entries + 8, 4, little)
     sizes = tf.gather(_TIFF_TYPE_BYTES, tf.minimum(kinds, 14)) * integer(exif, entries + 4, 4, little)
-    cut = (entries + 12 > length(exif)) | ((sizes > 4) & (values + sizes > length(exif)))
-    read = ~cut & (sizes > 0) & (tf.range(count + 1) < count)
+    # Pillow skips a value once the values add up to more than there is, and stops at any other that passes the end.
+    skipped = (sizes > 4) & (tf.cumsum(tf.where(sizes > 4, sizes, 0)) > length(exif))
+    cut = (entries + 12 > length(exif)) | ((sizes > 4) & ~skipped & (values + sizes > length(exif)))
+    read = (tf.cumsum(tf.cast(cut, tf.int32)) == 0) & ~skipped & (sizes > 0) & (tf.range(count + 1) < count)
     is_short, is_long = (kinds == 3) | (kinds == 8), (kinds == 4) | (kinds == 9)
     places = tf.where(sizes > 4, values, entries + 8)
     values = tf.where(is_short, integer(exif, places, 2, little), integer(exif, places, 4, little))
     values = tf.where(is_short | is_long, values, 0)[read & (integer(exif, entries, 2, little) == _ORIENTATION_TAG)]
     digit = tf.strings.regex_replace(xmp, r'^\C*?tiff:Orientation(?:="|>)([0-9])\C*', r"\1", replace_global=False)
     from_xmp = tf.argmax(tf.cast(digit == list("012345678"), tf.int32))
-    return tf.where(is_tiff | (exif == b""), tf.concat([[from_xmp], values], 0)[-1], 0)
+    return tf.where(is_tiff | (exif == b""), tf.concat([values, [from_xmp]], 0)[0], 0)
