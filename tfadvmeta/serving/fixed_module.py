@@ -52,6 +52,6 @@ def _shareable(adapted: Adapted) -> State:
     state = adapted.state._replace(support=Features(None, None, []))
     if not isinstance(adapted.model, DN4):
         return state
-    # In their own order, the descriptors are each image's feature map, from which a search can redraw the image.
+    # In their own order, the descriptors are each image's feature map, which shows where its edges and colours lie.
     pools, *rest = state.head
     return state._replace(head=[tf.gather(pools, tf.argsort(tf.reduce_sum(pools, -1)), batch_dims=1), *rest])
