@@ -27,6 +27,7 @@ class ModelInfo:
     train_fingerprints: str = ""
     val_images: str = ""
     val_fingerprints: str = ""
+    pixel_depth: int | None = None  # the bits that its 16-bit images used, with which queries are read too
     head: str | None = None  # the learner in use
     class_names: tuple[str, ...] = ()  # of an ordinary classifier's logits; a few-shot model has none of its own
     calibration: dict[str, Any] | None = None  # from validation; see evaluation/calibration.py

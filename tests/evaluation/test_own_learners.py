@@ -31,7 +31,10 @@ def test_with_batch_norm_and_dropout_epsilon_zero_is_the_clean_score(evaluate, n
     assert {warning["code"] for warning in result["warnings"]} <= {"collapsed"}
 
 
-def test_an_export_gets_the_figures_of_the_live_model_and_remembers_its_training(evaluate, toy_folder, tmp_path):
+def test_an_export_gets_the_figures_of_the_live_model_and_remembers_its_training(
+    evaluate, toy_folder, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(toy_folder.parent)
     model = learner("prototypes")
     export_model(model, ModelInfo(name="ours", dataset=str(toy_folder), image_size=SIZE), tmp_path / "saved")
     result = evaluate(tmp_path / "saved", dataset=(), image_size=None, **QUICK)

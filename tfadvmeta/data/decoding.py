@@ -30,7 +30,7 @@ MAX_PIXELS = 80_000_000
 MAX_FILE_BYTES = 10**9
 # Not all that Pillow knows: it would hand PostScript to Ghostscript to run.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000")
-_DECODER_ERRORS = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, struct.error)
+DECODER_ERRORS = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, struct.error)
 # libjpeg's reduced decoding drops high frequencies as a box filter nearly would. With this many pixels left
 # for each one kept, the resize that follows averages the difference away.
 _DRAFT_MARGIN = 4
@@ -56,7 +56,7 @@ def has_image_header(path: str) -> bool:
             return True
     except Image.DecompressionBombError:
         return True
-    except _DECODER_ERRORS:
+    except DECODER_ERRORS:
         return False
 
 
@@ -77,7 +77,7 @@ def read_image(path: str | os.PathLike[str], size: int, depth: int | None = None
 
 def is_deep_file(path: str) -> bool:
     """True for a 16-bit PNG or TIFF file. A file that cannot be read is left for its decoding to report."""
-    with contextlib.suppress(Image.DecompressionBombError, *_DECODER_ERRORS), Path(path).open("rb") as file:
+    with contextlib.suppress(Image.DecompressionBombError, *DECODER_ERRORS), Path(path).open("rb") as file:
         image = Image.open(file, formats=("PNG", "TIFF"))
         return image.width * image.height <= MAX_PIXELS and is_deep(image)
     return False
@@ -87,7 +87,7 @@ def shared_depth(paths: Iterable[str]) -> int | None:
     """Returns the bits that a set's 16-bit files use, or None if it has none. Its brightest image decides."""
     depths, unstated = {}, {}
     for path in filter(is_deep_file, paths):
-        with contextlib.suppress(*_DECODER_ERRORS):
+        with contextlib.suppress(*DECODER_ERRORS):
             content = read_bytes(path)
             deep = read_deep(_open(io.BytesIO(content)), content)
             depths[path] = deep.depth
@@ -130,7 +130,7 @@ def decode_image(
             extent = None if box else _reduce(image, size)  # a box is in full-size pixels
             deep = read_deep(image, content) if faithful and is_deep(image) else None
             image.load()
-            turn = _turn(image)
+            turn = upright_turn(image)
             depth = _depth(deep, set_depth()) if deep else 16
             scaled = deep.as_image(depth, white_is_zero(image)) if deep and depth < 16 else image
             rgb = as_rgb(scaled, image.info.get("icc_profile") if faithful else None)
@@ -144,7 +144,7 @@ def decode_image(
         cause = "not an image in a known format, or damaged" if content else "empty file"
     except Image.DecompressionBombError:
         cause = f"more than {MAX_PIXELS // 10**6} megapixels; scale it down"
-    except _DECODER_ERRORS as error:
+    except DECODER_ERRORS as error:
         cause = " ".join(str(error).split()) or "damaged"
     raise UserError(f"{name}: {cause}")
 
@@ -177,8 +177,8 @@ def _reduce(image: Image.Image, size: int) -> Extent | None:
     return draft[1] if draft and draft[1][2:] != image.size else None
 
 
-def _turn(image: Image.Image) -> Image.Transpose | None:
+def upright_turn(image: Image.Image) -> Image.Transpose | None:
     """Pillow's exif_transpose also writes the other tags back, and fails on a good photo if one is malformed."""
-    with contextlib.suppress(*_DECODER_ERRORS):
+    with contextlib.suppress(*DECODER_ERRORS):
         return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     return None

@@ -12,7 +12,6 @@ import numpy as np
 
 from tfadvmeta.classifier import ModelInfo
 from tfadvmeta.data import fingerprints
-from tfadvmeta.data.fingerprints import image_digests
 from tfadvmeta.data.image_set import CONTENT_KEY, ImageSet, class_keys
 from tfadvmeta.data.listing import UNSPLIT, split_by_class
 from tfadvmeta.data.messages import first_few
@@ -20,8 +19,6 @@ from tfadvmeta.data.sources import is_flat, is_named, load_images, load_split
 from tfadvmeta.errors import UserError
 from tfadvmeta.evaluation.config import USUAL_WAYS, EvaluateConfig
 from tfadvmeta.evaluation.inspection import Check
-
-__all__ = ["Selection", "image_digests", "select_images"]
 
 # CIFAR's own test sets repeat a few training images, and nearly repeat more. They stay in, so that figures compare
 # with published ones.

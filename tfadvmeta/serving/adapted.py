@@ -95,7 +95,9 @@ def adapt(model: Classifier, info: ModelInfo, source: SupportSource | None) -> A
         f"{' and '.join(support.image_names[row] for row in rows)} are one image in two classes" for rows in twice
     ]
     calibration = info.calibration and {"temperature": temperature_for(info.calibration, support.shots)}
-    info = dataclasses.replace(info, class_names=support.class_names, calibration=calibration)
+    info = dataclasses.replace(
+        info, class_names=support.class_names, calibration=calibration, pixel_depth=support.depth
+    )
     return Adapted(model, state, info, support, copies, (*support.notes, *notes))
 
 

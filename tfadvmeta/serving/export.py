@@ -14,10 +14,10 @@ import tensorflow as tf
 
 from tfadvmeta.classifier import ModelInfo
 from tfadvmeta.data.decoding import read_bytes
+from tfadvmeta.data.fingerprints import image_digests, image_fingerprints
 from tfadvmeta.data.image_set import ImageSet
 from tfadvmeta.data.sources import is_named
 from tfadvmeta.errors import UserError
-from tfadvmeta.evaluation.overlap import image_digests
 from tfadvmeta.files import public_name, sync
 from tfadvmeta.learners.base import Learner
 from tfadvmeta.serving.adapted import Adapted, adapt
@@ -50,9 +50,8 @@ def export_model(learner: Learner, info: ModelInfo, path: Path, support: Support
         support, sources = listed, [image for images in listed.values() for image in images]
     adapted = adapt(learner, info, support)
     info = adapted.info
-    if adapted.support:  # so that evaluate does not test on them
-        info = dataclasses.replace(info, train_images=info.train_images + _digests(adapted.support))
     if adapted.support:
+        info = _with_support_images(info, adapted.support)
         adapted = dataclasses.replace(adapted, copies=_served_copies(adapted, sources or adapted.support.image_names))
     _save(*fixed_module(adapted), info, path)
     return Exported(info.class_names, adapted.warnings)
@@ -66,9 +65,15 @@ def check_destination(path: Path) -> None:
         raise UserError(f"--output={path}: it holds files that are not an earlier export; choose a new folder")
 
 
-def _digests(support: Support) -> str:
+def _with_support_images(info: ModelInfo, support: Support) -> ModelInfo:
+    """Records them among the training images, so that `evaluate` does not test on them."""
     pixels = np.rint(255 * support.images).astype(np.uint8)
-    return image_digests(ImageSet("support", "all", pixels, support.labels, support.class_names, ""))
+    images = ImageSet("support", "all", pixels, support.labels, support.class_names, "")
+    digests, fingerprints = (
+        info.train_images + image_digests(images),
+        info.train_fingerprints + image_fingerprints(images),
+    )
+    return dataclasses.replace(info, train_images=digests, train_fingerprints=fingerprints)
 
 
 def _served_copies(adapted: Adapted, sources: Sequence[Any]) -> Copies:

@@ -41,7 +41,9 @@ def fixed_module(adapted: Adapted) -> tuple[tf.Module, dict[str, Any]]:
 
     sized = traced_for_serving(answer, tf.TensorSpec([None, size, size, 3]))
     files, pixels = tf.TensorSpec([None], tf.string, "image_bytes"), images_spec("images")
-    module.predict_bytes = traced(lambda image_bytes: sized(from_bytes(image_bytes, size)), files)
+    module.predict_bytes = traced(
+        lambda image_bytes: sized(from_bytes(image_bytes, size, adapted.info.pixel_depth)), files
+    )
     module.predict_pixels = traced(lambda images: sized(from_pixels(images, size, "images")), pixels)
     module.logits = traced(lambda images: adapted.logits(from_pixels(images, size, "images")), pixels)
     return module, {"serving_default": module.predict_bytes, "pixels": module.predict_pixels}

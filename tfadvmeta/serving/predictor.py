@@ -55,7 +55,7 @@ class Predictor:
 
     def stream(self, images: Images) -> Iterator[Prediction]:
         """As `predict`, in memory that does not grow with the number of images."""
-        for batch in read_batches(images, self._size, self._batch_size):
+        for batch in read_batches(images, self._size, self._batch_size, self.info.pixel_depth):
             answered = self._answer_all([read for read in batch if not read.error])
             yield from (
                 Prediction(path=read.path, error=read.error) if read.error else next(answered) for read in batch

@@ -11,15 +11,15 @@ from typing import IO, Any, NamedTuple, TypeAlias
 import numpy as np
 from PIL import Image
 
-from tfadvmeta.data.colours import as_rgb
+from tfadvmeta.data.colours import as_rgb, depth_of, eight_bit
 from tfadvmeta.data.decoding import (
-    _DECODER_ERRORS,
+    DECODER_ERRORS,
     MAX_FILE_BYTES,
     MAX_PIXELS,
-    _turn,
     decode_image,
-    read_image,
+    read_bytes,
     resized,
+    upright_turn,
 )
 from tfadvmeta.data.walking import images_under
 from tfadvmeta.errors import UserError
@@ -42,12 +42,17 @@ class _Unreadable(NamedTuple):
     cause: str
 
 
-def read_batches(images: Images, size: int, batch_size: int) -> Iterator[list[Read]]:
-    """In order, holding one batch at a time. An image that cannot be decoded has an `error`; a bad array raises."""
+def read_batches(images: Images, size: int, batch_size: int, depth: int | None = None) -> Iterator[list[Read]]:
+    """In order, holding one batch at a time. An image that cannot be decoded has an `error`; a bad array raises.
+
+    `depth` is the number of bits that the 16-bit images beside these use.
+    """
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
         # An array is read at once, since it may be large, and its owner may fill it with the next image.
         started = (
-            pool.submit(_read, number, source, size) if isinstance(source, str | bytes) else _read(number, source, size)
+            pool.submit(_read, number, source, size, depth)
+            if isinstance(source, str | bytes)
+            else _read(number, source, size, depth)
             for number, source in enumerate(each_image(images))
         )
         while batch := list(itertools.islice(started, batch_size)):
@@ -96,11 +101,12 @@ def _from_pil(image: Image.Image) -> np.ndarray | _Unreadable:
         image.load()
         if image.mode in ("I", "F") and not image.format:  # made from an array, so no file says what white is
             return np.asarray(image)
-        turn, rgb = _turn(image), as_rgb(image, image.info.get("icc_profile"))
-        return np.asarray(rgb if turn is None else rgb.transpose(turn))
+        deep = image.mode.startswith("I;16")  # left as it is, since its depth depends on the other images
+        turn, rgb = upright_turn(image), image if deep else as_rgb(image, image.info.get("icc_profile"))
+        return np.asarray(rgb if turn is None else rgb.transpose(turn), np.uint16 if deep else np.uint8)
     except AssertionError:  # which is how Pillow says so
         return _Unreadable("the PIL image's file was closed before it was read; call load() while it is open")
-    except _DECODER_ERRORS as error:
+    except DECODER_ERRORS as error:
         return _Unreadable(" ".join(str(error).split()) or "damaged")
 
 
@@ -143,10 +149,10 @@ def _from_lists(lists: Any) -> Any:
     return array.astype(np.uint8) if array.dtype.kind == "i" and 0 <= array.min() <= array.max() <= 255 else array
 
 
-def _read(number: int, source: Any, size: int) -> Read:
+def _read(number: int, source: Any, size: int, depth: int | None) -> Read:
     name = f"image {number}"
     if isinstance(source, np.ndarray):
-        return Read(None, _from_array(source, size, name))
+        return Read(None, _from_array(source, size, name, depth))
     if isinstance(source, _Unreadable):
         return Read(None, None, f"{name}: {source.cause}")
     if not isinstance(source, str | bytes):
@@ -156,19 +162,19 @@ def _read(number: int, source: Any, size: int) -> Read:
         )
     path = source if isinstance(source, str) else None
     try:
-        pixels = _read_file(source, size) if isinstance(source, str) else decode_image(source, size, name=name)
+        pixels = decode_image(_content(source), size, name=path or name, set_depth=lambda: depth)
     except UserError as error:
         return Read(path, None, str(error))
     return Read(path, _scaled(pixels))
 
 
-def _read_file(path: str, size: int) -> np.ndarray:
-    if os.path.isdir(path) and os.access(path, os.R_OK):  # noqa: PTH112
-        raise UserError(f"{Path(path)}: the folder holds no images")
-    return read_image(path, size)
+def _content(source: str | bytes) -> bytes:
+    if isinstance(source, str) and os.path.isdir(source) and os.access(source, os.R_OK):  # noqa: PTH112
+        raise UserError(f"{Path(source)}: the folder holds no images")
+    return read_bytes(source) if isinstance(source, str) else source
 
 
-def _from_array(array: np.ndarray, size: int, name: str) -> np.ndarray:
+def _from_array(array: np.ndarray, size: int, name: str, depth: int | None) -> np.ndarray:
     planes = array[..., None] if array.ndim == 2 else array
     if planes.ndim != 3 or planes.shape[-1] not in (1, 3, 4) or not planes.size:
         hint = "; put the channels last" if array.ndim == 3 and len(array) in (1, 3, 4) else ""
@@ -183,7 +189,7 @@ def _from_array(array: np.ndarray, size: int, name: str) -> np.ndarray:
             return planes.astype(np.float32)  # unrounded, so that an adversarial image arrives as it was made
         planes = np.rint(planes * np.float32(255))
     elif planes.dtype == np.uint16:
-        planes = np.rint(planes / np.float32(257))
+        planes = eight_bit(planes, max(depth_of(planes), depth or 0))
     elif planes.dtype != np.uint8:
         found = f"{planes.dtype} from {planes.min():g} to {planes.max():g}"
         hint = "; if white is 255, convert it to uint8" if planes.min() >= 0 and planes.max() <= 255 else ""

@@ -8,7 +8,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from tfadvmeta.data import manifests
-from tfadvmeta.data.decoding import is_deep_file, read_image, shared_depth
+from tfadvmeta.data.colours import depth_of
+from tfadvmeta.data.decoding import shared_depth
 from tfadvmeta.data.folders import read_folder, why_no_labels
 from tfadvmeta.data.image_set import SPLITS
 from tfadvmeta.data.listing import UNSPLIT, Classes, pooled, share_classes
@@ -58,13 +59,10 @@ def read_support(source: SupportSource, size: int) -> Support:
         raise UserError(f"{place}: {sum(shots):,} images, but the most is {MAX_IMAGES:,}; for so many, use finetune")
     sources = [image for images in classes.values() for image in images]
     paths = [os.fspath(image) if isinstance(image, str | os.PathLike) else None for image in sources]
-    depth = shared_depth(filter(None, paths))
+    arrays = [image for image in sources if isinstance(image, np.ndarray) and image.dtype == np.uint16]
     # Read one by one, a dark 16-bit image would be scaled unlike the bright ones.
-    scaled = [
-        read_image(path, size, depth) if depth and path and is_deep_file(path) else image
-        for path, image in zip(paths, sources, strict=True)
-    ]
-    reads = [read for batch in read_batches(scaled, size, len(scaled)) for read in batch]
+    depth = max([shared_depth(filter(None, paths)) or 0, *map(depth_of, arrays)]) or None
+    reads = [read for batch in read_batches(sources, size, len(sources), depth) for read in batch]
     if errors := [read.error for read in reads if read.error]:
         raise UserError(f"{place}: {len(errors)} of its images cannot be read: {first_few(errors)}")
     numbered = [f"image {number} of {name}" for name, images in classes.items() for number in range(len(images))]
