@@ -3,6 +3,7 @@
     python scripts/launch.py --workers=N [--gpus=0,1,...] train|evaluate|finetune [its flags]
 
 The workers divide the GPUs between them. Without --gpus they divide the CPU's cores, and use no GPU.
+They meet on 127.0.0.1, so no other machine can reach them.
 """
 
 import argparse

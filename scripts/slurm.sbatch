@@ -13,5 +13,9 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
+# The tasks form a cluster only when asked. Across nodes, each opens an unauthenticated port, and says which.
+export TFADVMETA_CLUSTER=slurm
+
+# Some versions of Slurm do not pass --cpus-per-task from sbatch on to srun.
 # The other workers end by themselves when one fails, and the chief saves first.
-srun --kill-on-bad-exit=0 python -m tfadvmeta.train "$@"
+srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=0 python -m tfadvmeta.train "$@"

@@ -9,10 +9,15 @@ import socket
 import sys
 import threading
 
+import pytest
 from tqdm import tqdm
 
 _SERVER = multiprocessing.get_context("forkserver")
 _SERVER.set_forkserver_preload(["tfadvmeta.api"])
+
+# A process with this in its environment takes the other workers to be on other machines.
+APART = {"TEST_WORKERS_APART": "1"}
+on_both_transports = pytest.mark.parametrize("apart", [False, True], ids=["one machine", "several machines"])
 
 
 def free_ports(count):
@@ -28,11 +33,11 @@ def adjacent_free_ports():
             return port
 
 
-def loopback_cluster(count):
+def loopback_cluster(count, apart=False):
     """The environment of each worker."""
     cluster = {"worker": [f"127.0.0.1:{port}" for port in free_ports(count)]}
     tasks = ({"type": "worker", "index": index} for index in range(count))
-    return [{"TF_CONFIG": json.dumps({"cluster": cluster, "task": task})} for task in tasks]
+    return [{"TF_CONFIG": json.dumps({"cluster": cluster, "task": task})} | (APART if apart else {}) for task in tasks]
 
 
 def _child(target, arguments, environment, log):
@@ -43,6 +48,8 @@ def _child(target, arguments, environment, log):
         os.dup2(file.fileno(), 2)
     tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a killed process would leave behind
     sys.stdout.reconfigure(line_buffering=True)
+    if APART.items() <= environment.items():
+        importlib.import_module("tfadvmeta.roster").on_one_machine = lambda _: False
     module, name = target.split(":")
     sys.exit(getattr(importlib.import_module(module), name)(*arguments))
 

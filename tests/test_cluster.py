@@ -10,6 +10,7 @@ from tfadvmeta.errors import UserError
 from tfadvmeta.roster import Roster, connect, read_roster
 
 SLURM = {
+    "TFADVMETA_CLUSTER": "slurm",
     "SLURM_JOB_ID": "751",
     "SLURM_STEP_NUM_TASKS": "5",
     "SLURM_STEP_NODELIST": "127.0.0.[9-11]",
@@ -63,7 +64,8 @@ def test_a_process_is_alone_unless_told_otherwise(environment):
         (tf_config({"worker": [A], "ps": [B]}), "'ps' has no part"),
         (tf_config({"worker": [A, "127.0.0.1"]}), "not host:port"),
         (tf_config({"worker": [A, A]}), "listed twice"),
-        ({"SLURM_STEP_NUM_TASKS": "2"}, "SLURM_STEP_NODELIST is not set"),
+        ({"TFADVMETA_CLUSTER": "slurm", "SLURM_STEP_NUM_TASKS": "2"}, "SLURM_STEP_NODELIST is not set"),
+        (SLURM | {"TFADVMETA_CLUSTER": "pbs"}, "TFADVMETA_CLUSTER=pbs: expected slurm"),
         (SLURM | {"SLURM_STEP_TASKS_PER_NODE": "2"}, "cannot be read"),
     ],
 )
@@ -86,14 +88,15 @@ def test_alone_a_map_gives_each_result_before_it_computes_the_next():
 
 
 @pytest.mark.slow
-def test_unequal_workers_share_work_results_and_errors(start, tmp_path_factory):
+@processes.on_both_transports
+def test_unequal_workers_share_work_results_and_errors(start, tmp_path_factory, apart):
     meeting_folder = tmp_path_factory.mktemp("meeting")
     workers = [
         start("worker_jobs:exchange", n, meeting_folder, **own)
-        for n, own in zip((2, 1, 1), processes.loopback_cluster(3), strict=True)
+        for n, own in zip((2, 1, 1), processes.loopback_cluster(3, apart), strict=True)
     ]
     assert [worker.wait() for worker in workers] == [0, 0, 0], workers[0].output
-    seen, errors = zip(*(worker.output.splitlines() for worker in workers), strict=True)
+    seen, errors = zip(*(worker.output.splitlines()[apart:] for worker in workers), strict=True)
     seen = [json.loads(line) for line in seen]
     for own in seen:
         assert own["squares"] == [[number, [number**2] * 2] for number in range(13)]
@@ -104,9 +107,11 @@ def test_unequal_workers_share_work_results_and_errors(start, tmp_path_factory):
 
 
 @pytest.mark.slow
-def test_a_worker_that_never_comes_or_a_port_in_use_ends_the_wait(start):
+@processes.on_both_transports
+def test_a_worker_that_never_comes_or_a_port_in_use_ends_the_wait(start, apart):
     lonely = [
-        start("worker_jobs:only_join", TFADVMETA_WORKER_TIMEOUT="1", **processes.loopback_cluster(2)[n]) for n in (0, 1)
+        start("worker_jobs:only_join", TFADVMETA_WORKER_TIMEOUT="1", **processes.loopback_cluster(2, apart)[n])
+        for n in (0, 1)
     ]
     for worker in lonely:
         assert worker.wait() == 1
@@ -114,6 +119,7 @@ def test_a_worker_that_never_comes_or_a_port_in_use_ends_the_wait(start):
         assert "did not appear at 127.0.0.1:" in worker.output
     with socket.create_server(("127.0.0.1", 0)) as taken:
         ports = [taken.getsockname()[1], *processes.free_ports(1)]
-        worker = start("worker_jobs:only_join", **tf_config({"worker": [f"127.0.0.1:{port}" for port in ports]}))
+        environment = tf_config({"worker": [f"127.0.0.1:{port}" for port in ports]})
+        worker = start("worker_jobs:only_join", **environment, **(processes.APART if apart else {}))
         assert worker.wait() == 1
     assert f"cannot listen at 127.0.0.1:{ports[0]}" in worker.output

@@ -10,7 +10,6 @@ import functools
 import io
 import json
 import os
-import re
 import signal
 import threading
 import time
@@ -22,16 +21,12 @@ import numpy as np
 import tensorflow as tf
 
 from tfadvmeta import roster
-from tfadvmeta.errors import UserError
+from tfadvmeta.transport import Transport, WorkerLost
 
 T = TypeVar("T")
 
 # `map` exchanges results this often. Workers wait for one another only then.
 ROUND_SECONDS = 5.0
-
-
-class WorkerLost(UserError):
-    """Another worker failed, died or fell silent."""
 
 
 class Stopped(KeyboardInterrupt):
@@ -41,26 +36,25 @@ class Stopped(KeyboardInterrupt):
 class Cluster:
     """As a context manager, it tells the other workers of an error here, so that they end with its message."""
 
-    def __init__(self, strategy: tf.distribute.Strategy | None = None, index: int = 0, count: int = 1) -> None:
-        self._strategy, self.index, self.count, self.is_chief = strategy, index, count, index == 0
+    def __init__(self, transport: Transport | None = None, index: int = 0, count: int = 1) -> None:
+        self._transport, self.index, self.count, self.is_chief = transport, index, count, index == 0
         self.stopping = False  # some worker was asked to stop before the last exchange
         self._asked_to_stop = False
-        # A function, because each eager collective would leave a key behind.
-        self._all_reduce = tf.function(self._sum_with_flag, autograph=False)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if self._strategy and isinstance(error, Exception) and not isinstance(error, WorkerLost):
+        if self._transport and isinstance(error, Exception) and not isinstance(error, WorkerLost):
             cause = " ".join(str(error).split())[:400] or type(error).__name__
-            roster.abort(f"<<worker {self.index} failed: {cause}>>")
+            self._transport.abort(f"worker {self.index} failed: {cause}")
 
     @property
     def devices(self) -> list[str]:
         """This worker's GPUs, or else its CPU, which TensorFlow can be told to show as several."""
         found = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
-        return [device.name for device in found if (tf.DeviceSpec.from_string(device.name).task or 0) == self.index]
+        task = self._transport.task if self._transport else 0
+        return [device.name for device in found if (tf.DeviceSpec.from_string(device.name).task or 0) == task]
 
     def on_each_device(self, build: Callable[[], T], most: int | None = None) -> list[T]:
         """What `build` makes with each device as the default, to give to `in_parallel` or `map`."""
@@ -76,24 +70,16 @@ class Cluster:
 
     def sum(self, vector: tf.Tensor) -> tf.Tensor:
         """Over the workers, of a float vector whose size they share. It waits for as long as they live."""
-        if self._strategy is None:
+        if self._transport is None:
             self.stopping = self._asked_to_stop
             return vector
-        try:
-            total, asked = self._all_reduce(vector, tf.constant([self._asked_to_stop], vector.dtype))
-            self.stopping = bool(asked)
-        except tf.errors.OpError as error:
-            raise WorkerLost(_cause_of(error)) from None
-        return total
-
-    def _sum_with_flag(self, vector: tf.Tensor, flag: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        assert self._strategy is not None
-        total = self._strategy.reduce("SUM", tf.concat([vector, flag], 0), None)
-        return total[:-1], total[-1]
+        total = self._transport.sum(tf.concat([vector, tf.constant([self._asked_to_stop], vector.dtype)], 0))
+        self.stopping = bool(total[-1])
+        return total[:-1]
 
     def gather(self, value: T) -> list[T]:
         """Every worker's value, in their order. A value is JSON and NumPy arrays; its tuples arrive as lists."""
-        if self._strategy is None:
+        if self._transport is None:
             self.stopping = self._asked_to_stop
             return [value]
         own = np.frombuffer(json.dumps(value, default=_encode).encode(), np.uint8)
@@ -166,13 +152,6 @@ def _work(function: Callable[[int], T], share: collections.deque[int], until: fl
             break
         done.append((number, function(number)))
     return done
-
-
-def _cause_of(error: tf.errors.OpError) -> str:
-    if told := re.search("<<(.*?)>>", error.message):
-        return told[1]
-    named = re.search(r"/task:(\d+)", error.message)
-    return f"lost contact with {f'worker {named[1]}' if named else 'another worker'}; the same command resumes"
 
 
 def _encode(array: np.ndarray | np.generic) -> Any:

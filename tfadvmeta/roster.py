@@ -1,25 +1,20 @@
-"""Finds a cluster's workers, in `TF_CONFIG` or a Slurm job step, and connects them.
+"""Finds a cluster's workers, in `TF_CONFIG` or a Slurm job step, and chooses how to connect them."""
 
-All use of TensorFlow's unexported distribution code is here.
-"""
-
-import faulthandler
 import json
 import os
 import re
-import signal
 import socket
 import sys
-import threading
-import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import tensorflow as tf
 from tensorflow.python.distribute.cluster_resolver.slurm_cluster_resolver import expand_hostlist, expand_tasks_per_node
 from tensorflow.python.eager import context
 
 from tfadvmeta.errors import UserError
+from tfadvmeta.loopback import LoopbackTransport
+from tfadvmeta.network import NetworkTransport
+from tfadvmeta.transport import Transport, host_and_port
 
 SILENCE_SECONDS = 30  # after which a worker counts as lost. Workers have ten times as long to arrive.
 _EXAMPLE = '{"cluster": {"worker": ["host:port", ...]}, "task": {"type": "worker", "index": 0}}'
@@ -31,12 +26,18 @@ class Roster(NamedTuple):
 
 
 def read_roster(environment: Mapping[str, str]) -> Roster | None:
-    """None where this process works alone. `TF_CONFIG` wins, so `TF_CONFIG={}` keeps Slurm's tasks apart."""
+    """Returns None where this process works alone. `TF_CONFIG` wins over `TFADVMETA_CLUSTER=slurm`."""
+    asked, tasks = environment.get("TFADVMETA_CLUSTER"), environment.get("SLURM_STEP_NUM_TASKS", "1")
+    if asked and asked != "slurm":
+        raise UserError(f"TFADVMETA_CLUSTER={asked}: expected slurm; describe any other cluster in TF_CONFIG")
     if environment.get("TF_CONFIG"):
         roster = _from_tf_config(environment["TF_CONFIG"])
-    elif environment.get("SLURM_STEP_NUM_TASKS", "1") != "1":
+    elif tasks == "1":
+        return None
+    elif asked:
         roster = _from_slurm(environment)
     else:
+        print(f"Each of Slurm's {tasks} tasks works alone. TFADVMETA_CLUSTER=slurm joins them.", file=sys.stderr)
         return None
     return roster if len(roster.addresses) > 1 else None
 
@@ -79,77 +80,27 @@ def _from_slurm(environment: Mapping[str, str]) -> Roster:
     return Roster(addresses, own)
 
 
-def connect(roster: Roster) -> tf.distribute.Strategy:
-    """Waits for every worker. The strategy has one replica on each: its first GPU, or else its CPU."""
+def connect(roster: Roster) -> Transport:
+    """Waits for every worker."""
     if context.context()._initialized:
         raise UserError("TensorFlow has already run alone; call tfadvmeta.cluster.join() before building any model")
     silence = os.environ.get("TFADVMETA_WORKER_TIMEOUT") or str(SILENCE_SECONDS)
     if not silence.isdecimal() or not 0 < int(silence) <= 86_400:
         raise UserError(f"TFADVMETA_WORKER_TIMEOUT={silence}: expected whole seconds, from 1 to 86400")
-    patience = 10 * int(silence)
-    _wait_for_all(roster, patience)
-    # Should a worker die just now, the chief would wait for ever, in native code that keeps Python from running.
-    faulthandler.dump_traceback_later(2 * patience, exit=True, file=2)
+    transport = LoopbackTransport if on_one_machine(roster.addresses) else NetworkTransport
+    return transport(roster.addresses, roster.own, silence=int(silence), patience=10 * int(silence))
+
+
+def on_one_machine(addresses: list[str]) -> bool:
+    hosts = {host_and_port(address)[0] for address in addresses}
+    return len(hosts) == 1 or all(map(_is_this_machine, hosts))
+
+
+def _is_this_machine(host: str) -> bool:
+    """A socket can be bound only to one of the machine's own addresses. This one never listens."""
     try:
-        return _start_strategy(roster, int(silence))
-    except tf.errors.OpError:
-        raise UserError(f"the {len(roster.addresses)} workers could not connect at {roster.addresses[0]}") from None
-    finally:
-        faulthandler.cancel_dump_traceback_later()
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))  # TensorFlow takes it, and would ignore it
-
-
-def abort(message: str) -> None:
-    """Makes every worker's exchanges fail with `message`."""
-    context.context().report_error_to_cluster(tf.errors.ABORTED, message.encode("ascii", "backslashreplace").decode())
-
-
-def _wait_for_all(roster: Roster, patience: int) -> None:
-    """Each worker holds its port open until it has found the others', and then hands it to TensorFlow."""
-    places = [(host.strip("[]"), int(port)) for host, _, port in (a.rpartition(":") for a in roster.addresses)]
-    host, port = places[roster.own]
-    try:
-        listener = socket.create_server(("", port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except (OSError, OverflowError) as error:
-        raise UserError(f"this worker cannot listen at {roster.addresses[roster.own]} ({error})") from None
-    started, told = time.monotonic(), False
-    with listener:
-        for index, (place, address) in enumerate(zip(places, roster.addresses, strict=True)):
-            while index != roster.own and (cause := _knock(place)):
-                waited = time.monotonic() - started
-                if waited > patience:
-                    raise UserError(f"worker {index} did not appear at {address} within {patience} s ({cause})")
-                if waited > patience / 10 and not told:
-                    print(f"Waiting for worker {index} at {address}. TF_CONFIG={{}} runs alone.", file=sys.stderr)
-                    told = True
-                time.sleep(0.1)
-
-
-def _knock(place: tuple[str, int]) -> str | None:
-    try:
-        socket.create_connection(place, timeout=2).close()
-    except OSError as error:
-        return error.strerror or str(error)
-    return None
-
-
-def _start_strategy(roster: Roster, silence: int) -> tf.distribute.Strategy:
-    job = context.coordination_config_pb2.CoordinatedJob(name="worker", num_tasks=len(roster.addresses))
-    context.context().configure_coordination_service(
-        "standalone",
-        "/job:worker/replica:0/task:0",
-        cluster_register_timeout_in_ms=10_000 * silence,
-        heartbeat_timeout_in_ms=1000 * silence,
-        coordinated_jobs=[job],
-    )
-    gpus = min(len(tf.config.get_visible_devices("GPU")), 1)
-    resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
-        tf.train.ClusterSpec({"worker": roster.addresses}),
-        task_type="worker",
-        task_id=roster.own,
-        num_accelerators={"GPU": gpus},
-    )
-    kinds = tf.distribute.experimental.CommunicationImplementation
-    options = tf.distribute.experimental.CommunicationOptions(implementation=kinds.NCCL if gpus else kinds.RING)
-    return tf.distribute.MultiWorkerMirroredStrategy(resolver, options)
+        with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
+            probe.bind((host, 0))
+    except (OSError, TypeError):  # TypeError is for a name that cannot be encoded.
+        return False
+    return True

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 from evaluation.toys import EPSILON, SIZE, Jagged
-from processes import loopback_cluster, starter
+from processes import loopback_cluster, on_both_transports, starter
 from worker_jobs import split_cpu
 
 from tfadvmeta import api, cluster, evaluate
@@ -64,10 +64,11 @@ def start(tmp_path):
         yield start
 
 
-def test_two_workers_count_each_episode_once_and_only_the_chief_writes(flags, alone, start, tmp_path):
+@on_both_transports
+def test_two_workers_count_each_episode_once_and_only_the_chief_writes(flags, alone, start, tmp_path, apart):
     chief, other = (
         start(WORKER, [*flags, f"--output={tmp_path / name}"], **environment)
-        for name, environment in zip(("chief.json", "other.json"), loopback_cluster(2), strict=True)
+        for name, environment in zip(("chief.json", "other.json"), loopback_cluster(2, apart), strict=True)
     )
     assert (chief.wait(), other.wait()) == (0, 0), chief.output + other.output
     assert datasets(tmp_path / "chief.json") == alone and not (tmp_path / "other.json").exists()

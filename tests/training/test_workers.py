@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from processes import adjacent_free_ports, loopback_cluster
+from processes import APART, adjacent_free_ports, loopback_cluster, on_both_transports
 from training.outcomes import assert_same_run, flags, record
 
 from tfadvmeta import train
@@ -77,6 +77,7 @@ def test_two_slurm_tasks_match_one_process_on_second_order_mavrl(data, start, tm
     settings = {"method": "mavrl", "learner": "metasgd", "augmentation": "crop", "tasks_per_step": 2, "steps": 3}
     step = {"STEP_NUM_TASKS": "2", "STEP_NODELIST": "127.0.0.1", "STEP_TASKS_PER_NODE": "2", "NODEID": "0"}
     slurm = {f"SLURM_{name}": value for name, value in step.items()} | {"TFADVMETA_PORT": str(adjacent_free_ports())}
+    slurm |= {"TFADVMETA_CLUSTER": "slurm"} | APART
     workers = [start(TRAINING, flags(data, tmp_path / "two", **settings), **slurm, SLURM_LOCALID=n) for n in "01"]
     assert statuses(workers) == [0, 0], workers[0].output
     assert "on 2 workers" in workers[0].output
@@ -93,18 +94,19 @@ def test_local_devices_match_one_and_the_spare_ones_are_named(data, alone, start
 
 
 @pytest.mark.slow
-def test_a_run_outlives_a_killed_worker_a_stop_and_changes_of_cluster(data, alone, start, tmp_path):
+@on_both_transports
+def test_a_run_outlives_a_killed_worker_a_stop_and_changes_of_cluster(data, alone, start, tmp_path, apart):
     run = tmp_path / "run"
     arguments = flags(data, run, **MDAT)
 
-    chief, other = loopback_cluster(2)
+    chief, other = loopback_cluster(2, apart)
     workers = [start(TRAINING, arguments, **chief), start(TRAINING, arguments, 1, (3, signal.SIGKILL), **other)]
     assert statuses(workers) == [1, -signal.SIGKILL]
     assert workers[0].output.splitlines()[-1] == "error: lost contact with worker 1; the same command resumes"
     assert record(run / "latest.npz")["step"] in (1, 2)  # it may die before the chief has all of step 2's sum
 
     # The fourth has no task.
-    *others, last = loopback_cluster(4)
+    *others, last = loopback_cluster(4, apart)
     workers = [start(TRAINING, arguments, **own) for own in others]
     workers.append(start(TRAINING, arguments, 1, (4, signal.SIGTERM), **last))
     assert statuses(workers) == [130] * 4, workers[0].output
@@ -115,8 +117,9 @@ def test_a_run_outlives_a_killed_worker_a_stop_and_changes_of_cluster(data, alon
 
 
 @pytest.mark.slow
-def test_a_chief_that_falls_silent_ends_the_others(data, start, tmp_path):
-    chief, other = (own | {"TFADVMETA_WORKER_TIMEOUT": "8"} for own in loopback_cluster(2))
+@on_both_transports
+def test_a_chief_that_falls_silent_ends_the_others(data, start, tmp_path, apart):
+    chief, other = (own | {"TFADVMETA_WORKER_TIMEOUT": "8"} for own in loopback_cluster(2, apart))
     arguments = flags(data, tmp_path / "run", method="nt", tasks_per_step=2, validate_every=0)
     start(TRAINING, arguments, 1, (2, signal.SIGSTOP), **chief)
     worker = start(TRAINING, arguments, **other)
