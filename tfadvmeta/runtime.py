@@ -1,33 +1,77 @@
-"""Starts TensorFlow quietly and on its fast path."""
+"""Starts TensorFlow quietly, on its fast path, and with arithmetic that repeats."""
 
 import contextlib
 import contextvars
+import functools
 import importlib
 import os
+import secrets
 import sys
-from collections.abc import Iterator
-from typing import Any
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, ParamSpec, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 def start() -> None:
-    """Call before anything imports TensorFlow; afterwards it changes nothing. The user's own variables win."""
-    if "tensorflow" in sys.modules:
-        return
-    os.environ["KERAS_BACKEND"] = "tensorflow"
-    # Off by default on processors without AVX-512, where it is still much the faster for gradients.
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # or it takes all of every GPU's memory at once
-    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
-        return
-    # The native libraries write to the descriptor while loading, before they read the log level.
+    """Call it before anything imports TensorFlow to get the fast CPU kernels too. The user's own variables win."""
+    first = "tensorflow" not in sys.modules
+    if first:
+        os.environ["KERAS_BACKEND"] = "tensorflow"
+        # Off by default on processors without AVX-512, where it is still much the faster for gradients.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+        os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # or it takes all of every GPU's memory at once
+    quiet = first and os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
+    with _without_stderr() if quiet else contextlib.nullcontext():
+        tf = importlib.import_module("tensorflow")
+        if quiet:
+            tf.get_logger().setLevel("ERROR")
+        _ask_for_exact_arithmetic(tf)
+
+
+@contextlib.contextmanager
+def _without_stderr() -> Iterator[None]:
+    """The native libraries write to the descriptor while loading, before they read the log level."""
     terminal = os.dup(2)
     try:
         with open(os.devnull, "w") as nowhere:  # noqa: PTH123
             os.dup2(nowhere.fileno(), 2)
-        importlib.import_module("tensorflow").get_logger().setLevel("ERROR")
+        yield
     finally:
         os.dup2(terminal, 2)
         os.close(terminal)
+
+
+def _ask_for_exact_arithmetic(tf: Any) -> None:
+    # TF32 keeps 10 bits of a pixel's mantissa, which rounds a small perturbation by a large part of itself.
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    if "TF_DETERMINISTIC_OPS" in os.environ or not tf.config.list_physical_devices("GPU"):
+        return
+    # With determinism on, the user's own random ops would raise unless there is a global seed. Ours never read it.
+    if importlib.import_module("tensorflow.python.eager.context").global_seed() is None:
+        tf.random.set_seed(secrets.randbits(31))
+    tf.config.experimental.enable_op_determinism()
+
+
+def deterministic_if_possible(function: Callable[P, T]) -> Callable[P, T]:
+    """Decorates the first use of a user's model. If that has an op with no deterministic kernel, it runs without."""
+
+    @functools.wraps(function)
+    def attempt(*arguments: P.args, **options: P.kwargs) -> T:
+        tf = importlib.import_module("tensorflow")
+        try:
+            return function(*arguments, **options)
+        except Exception as error:
+            cause = error.__cause__ or error
+            if not isinstance(cause, tf.errors.OpError) or "determinis" not in cause.message.lower():
+                raise
+        warnings.warn("The model has an op with no deterministic kernel, so two runs may differ.", stacklevel=2)
+        importlib.import_module("tensorflow.python.framework.config").disable_op_determinism()
+        return function(*arguments, **options)
+
+    return attempt
 
 
 def under_xla() -> bool:

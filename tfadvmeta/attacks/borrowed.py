@@ -1,9 +1,11 @@
 """MIM, SPSA and Carlini-Wagner from CleverHans, which is an optional dependency.
 
 CleverHans 4.0 predates Keras 3, so the two that use an optimizer are handed one that works.
-Each takes `(model_fn, images, labels, epsilon, steps, norm)` and returns NumPy images.
+Each takes `(model_fn, images, labels, epsilon, steps, norm, seeds)` and returns NumPy images. `seeds` has a row for
+each image. Only SPSA draws random numbers, and it draws none from a global generator.
 """
 
+import functools
 import math
 import types
 from typing import Any
@@ -14,12 +16,15 @@ import tensorflow as tf
 from cleverhans.tf2.attacks import carlini_wagner_l2, momentum_iterative_method
 from cleverhans.tf2.attacks import spsa as cleverhans_spsa
 
-from tfadvmeta.attacks.standalone import ModelFn
+from tfadvmeta.attacks.arguments import ModelFn
+from tfadvmeta.attacks.pgd import project, starting_point
 
 SPSA_SAMPLES = 128
 
 
-def mim(model_fn: ModelFn, images: np.ndarray, labels: np.ndarray, epsilon: float, steps: int, norm: str) -> np.ndarray:
+def mim(
+    model_fn: ModelFn, images: np.ndarray, labels: np.ndarray, epsilon: float, steps: int, norm: str, seeds: np.ndarray
+) -> np.ndarray:
     order = math.inf if norm == "linf" else 2
     return momentum_iterative_method.momentum_iterative_method(
         model_fn, tf.constant(images), epsilon, 2 * epsilon / steps, steps, order, 0.0, 1.0, tf.constant(labels)
@@ -27,26 +32,34 @@ def mim(model_fn: ModelFn, images: np.ndarray, labels: np.ndarray, epsilon: floa
 
 
 class _SpsaAdam(cleverhans_spsa.SPSAAdam):
-    def __init__(self, rate: float, delta: float) -> None:
+    def __init__(self, rate: float, delta: float, random: np.random.Generator) -> None:
         keras.optimizers.Adam.__init__(self)
         self.lr, self._delta, self._num_samples, self._num_iters = rate, delta, SPSA_SAMPLES // 2, 1
+        self._random = random
+
+    def _get_delta(self, x: tf.Tensor, delta: float) -> tf.Tensor:
+        return tf.constant(self._random.choice(np.float32([-delta, delta]), (self._num_samples, *x.shape[1:])))
 
 
 def spsa(
-    model_fn: ModelFn, images: np.ndarray, labels: np.ndarray, epsilon: float, steps: int, norm: str
+    model_fn: ModelFn, images: np.ndarray, labels: np.ndarray, epsilon: float, steps: int, norm: str, seeds: np.ndarray
 ) -> np.ndarray:
     def lead(probes: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
         logits = model_fn(tf.clip_by_value(probes, 0.0, 1.0))
         return -cleverhans_spsa.margin_logit_loss(logits, label, logits.shape[-1])
 
-    optimizer = _SpsaAdam(rate=epsilon / 4, delta=0.01)
-    attacked = [
-        cleverhans_spsa.projected_optimization(
-            lead, tf.constant(image[None]), tf.constant([label]), epsilon, steps, optimizer, 0.0, 1.0, 0.0
-        )
-        for image, label in zip(images, labels, strict=True)
-    ]
-    return np.concatenate(attacked)
+    # CleverHans's own loop takes its start from TensorFlow's global generator.
+    def attack(clean: tf.Tensor, label: tf.Tensor, seed: np.ndarray) -> tf.Tensor:
+        optimizer = _SpsaAdam(rate=epsilon / 4, delta=0.01, random=np.random.default_rng(seed.view(np.uint32)))
+        image = starting_point(clean, epsilon, tf.constant(seed), "uniform")
+        state = optimizer.init_state([image])
+        for _ in range(steps):
+            (image,), state = optimizer.minimize(functools.partial(lead, label=label), [image], state)
+            image = project(image, clean, epsilon)
+        return image
+
+    rows = zip(images, labels, seeds, strict=True)
+    return np.concatenate([attack(tf.constant(image[None]), tf.constant([label]), seed) for image, label, seed in rows])
 
 
 class _CarliniWagner(carlini_wagner_l2.CarliniWagnerL2):
@@ -61,7 +74,7 @@ class _CarliniWagner(carlini_wagner_l2.CarliniWagnerL2):
 
 
 def carlini_wagner(
-    model_fn: ModelFn, images: np.ndarray, labels: np.ndarray, epsilon: float, steps: int, norm: str
+    model_fn: ModelFn, images: np.ndarray, labels: np.ndarray, epsilon: float, steps: int, norm: str, seeds: np.ndarray
 ) -> np.ndarray:
     """The nearest misclassified images that it finds, which may lie beyond `epsilon`."""
     # Given labels, it would aim at them. Its search for the constant is only right for one image at a time.

@@ -1,4 +1,4 @@
-"""FGSM and PGD for any `model_fn(images) -> logits`, in CleverHans's call shape.
+"""FGSM and PGD for any `model_fn(images) -> logits or probabilities`, in CleverHans's call shape.
 
 Unlike CleverHans's, they accept a step larger than `eps`, do not stall where cross-entropy's gradient
 underflows, and always keep pixels in [0, 1].
@@ -6,16 +6,22 @@ underflows, and always keep pixels in [0, 1].
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 
-from tfadvmeta.attacks.balls import BALLS, Ball
-from tfadvmeta.attacks.pgd import outside_loop, score_slope
-from tfadvmeta.attacks.scores import log_odds
+from tfadvmeta.attacks.arguments import ModelFn, logits_function, read_images, read_labels, require
+from tfadvmeta.attacks.balls import BALLS, PIXEL_AXES, Ball
+from tfadvmeta.attacks.outputs import as_rows, only_output
+from tfadvmeta.attacks.pgd import outside_loop
+from tfadvmeta.attacks.scores import log_odds, margin
 from tfadvmeta.errors import UserError
 
-ModelFn = Callable[[tf.Tensor], tf.Tensor]
 LossFn = Callable[..., tf.Tensor]  # (labels=, logits=) -> [n]
+_VANISHED = (
+    "model_fn's probabilities have rounded to 0 or 1, so an image has no gradient to follow; "
+    "return the logits, from before the softmax or sigmoid"
+)
 
 
 def _ball(eps: float, norm: float) -> Ball:
@@ -42,33 +48,76 @@ def projected_gradient_descent(
     *,
     seed: int = 0,
 ) -> tf.Tensor:
-    """The last iterate. `x` is [n, height, width, channels], and `y` defaults to the model's own answers."""
-    ball, clean = _ball(eps, norm), tf.cast(x, tf.float32)
+    """Returns the last iterate. The first axis of `x` is the batch, and `y` defaults to the model's own answers.
+
+    `model_fn` returns logits, probabilities or their logarithms, for each class or for class 1 of two. `y` holds
+    class numbers or one-hot rows. A `loss_fn` is given the outputs as `model_fn` returns them.
+    """
+    ball, clean = _ball(eps, norm), read_images(x)
     if (clip_min, clip_max) != (0, 1):
         raise UserError(f"clip_min={clip_min}, clip_max={clip_max}: pixels lie in [0, 1]; normalise inside model_fn")
-    in_range, complaint = (
-        tf.reduce_all((clean >= 0) & (clean <= 1)),
-        "x: pixels lie in [0, 1]; normalise inside model_fn",
-    )
-    if tf.executing_eagerly() and not in_range:
-        raise UserError(complaint)
-    tf.debugging.Assert(in_range, [complaint])
+    require(eps_iter >= 0, "eps_iter: a step cannot be negative; targeted=True moves towards a class")
     if targeted and y is None:
         raise UserError("targeted=True needs the target classes in y")
-    labels = tf.argmax(model_fn(clean), -1, tf.int32) if y is None else tf.cast(y, tf.int32)
+    if clean.shape[0] == 0:
+        return clean
+    score = _scorer(model_fn, clean, y, loss_fn, targeted)
+    # As rows of one long pixel, images of any layout have their norms taken one by one.
+    origin = tf.reshape(clean, [tf.shape(clean)[0], 1, 1, -1])
 
-    def score(images: tf.Tensor) -> tf.Tensor:
-        loss = (loss_fn or log_odds)(labels=labels, logits=model_fn(images))
-        return -loss if targeted else loss
+    def restored(rows: tf.Tensor) -> tf.Tensor:
+        return tf.ensure_shape(tf.reshape(rows, tf.shape(clean)), clean.shape)
 
-    slope = outside_loop(lambda images: score_slope(score, images))
+    @outside_loop
+    def gradient(rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(rows)
+            value, at_risk = score(model_fn(restored(rows)))
+        if (slope := tape.gradient(value, rows)) is None:
+            raise UserError("model_fn has no gradient in x; call the model itself, not its predict, and avoid NumPy")
+        return slope, at_risk & ~tf.reduce_any(tf.math.is_finite(slope) & (slope != 0), PIXEL_AXES)
 
-    def step(images: tf.Tensor) -> list[tf.Tensor]:
-        return [tf.ensure_shape(ball.ascend(images, slope(images), clean, eps_iter), clean.shape)]
+    def step(number: tf.Tensor, rows: tf.Tensor) -> list[tf.Tensor]:
+        slope, stuck = gradient(rows)
+        # Later, an attack that has succeeded may well drive the probabilities to 0 and 1.
+        require((number > 0) | ~stuck, _VANISHED)
+        return [number + 1, tf.ensure_shape(ball.ascend(rows, slope, origin, eps_iter), origin.shape)]
 
-    first = ball.start(clean, tf.constant([seed, 0]), "uniform" if rand_init else "clean")
-    (last,) = tf.while_loop(lambda _: True, step, [tf.ensure_shape(first, clean.shape)], maximum_iterations=nb_iter)
-    return tf.stop_gradient(last)
+    first = tf.ensure_shape(
+        ball.start(origin, tf.constant([seed, 0]), "uniform" if rand_init else "clean"), origin.shape
+    )
+    _, last = tf.while_loop(lambda *_: True, step, [tf.constant(0), first], maximum_iterations=nb_iter)
+    return tf.stop_gradient(restored(last))
+
+
+def _scorer(
+    model_fn: ModelFn, clean: tf.Tensor, y: Any, loss_fn: LossFn | None, targeted: bool
+) -> Callable[[Any], tuple[tf.Tensor, tf.Tensor]]:
+    """Returns the function from the model's outputs to each image's score, and whether rounding may have stalled it."""
+    count, sign = tf.shape(clean)[0], -1 if targeted else 1
+    if loss_fn and y is not None:
+        labels = tf.convert_to_tensor(y)
+        labels = tf.cast(labels, tf.int32) if labels.shape.rank in (0, 1) else labels
+    else:
+        to_logits, clean_logits = logits_function(model_fn, clean)
+        labels = tf.argmax(clean_logits, 1, tf.int32) if y is None else read_labels(y, clean_logits)
+
+    def score(outputs: Any) -> tuple[tf.Tensor, tf.Tensor]:
+        if loss_fn:
+            batched = tf.is_tensor(outputs) and outputs.shape.rank != 0
+            at_risk = _saturated(as_rows(outputs, count)) if batched else tf.constant(False)
+            return sign * loss_fn(labels=labels, logits=outputs), at_risk
+        logits = to_logits(outputs)
+        succeeded = sign * margin(logits, labels) > 0
+        return sign * log_odds(logits, labels), ~succeeded & _saturated(as_rows(only_output(outputs), count))
+
+    return score
+
+
+def _saturated(rows: tf.Tensor) -> tf.Tensor:
+    """Tells for each image whether its outputs are probabilities, or their logarithms, that have reached an end."""
+    certain = tf.reduce_any(rows == 1, 1) | ((tf.shape(rows)[1] == 1) & (rows[:, 0] == 0))
+    return (certain & tf.reduce_all((rows >= 0) & (rows <= 1), 1)) | tf.reduce_any(rows == -math.inf, 1)
 
 
 def fast_gradient_method(

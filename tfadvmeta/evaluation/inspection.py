@@ -9,10 +9,12 @@ import numpy as np
 import tensorflow as tf
 
 from tfadvmeta.attacks import scores
+from tfadvmeta.attacks.outputs import are_probabilities, as_logits, by_class
 from tfadvmeta.classifier import Classifier, ModelInfo
 from tfadvmeta.data.episodes import Episode
 from tfadvmeta.errors import UserError
 from tfadvmeta.evaluation.victim import Task, Victim
+from tfadvmeta.runtime import deterministic_if_possible
 
 INSPECTED_QUERIES = 12
 
@@ -28,16 +30,17 @@ class Check(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class _LogOutputs:
-    """Turns probabilities back into logits, whose gradients do not vanish."""
+class _AsLogits:
+    """Gives a model that returns probabilities, or one output for two classes, a logit for each class."""
 
     inner: Classifier
+    probabilities: bool
 
     def adapt(self, support_images: tf.Tensor, support_labels: tf.Tensor, ways: int) -> Any:
         return self.inner.adapt(support_images, support_labels, ways)
 
     def logits(self, state: Any, images: tf.Tensor) -> tf.Tensor:
-        return tf.math.log(self.inner.logits(state, images) + 1e-36)
+        return as_logits(self.inner.logits(state, images), tf.shape(images)[0], self.probabilities)
 
     def embed(self, state: Any, images: tf.Tensor) -> tf.Tensor | None:
         return self.inner.embed(state, images)
@@ -60,30 +63,35 @@ def first_queries(episode: Episode, count: int) -> Episode:
     return episode._replace(query_images=episode.query_images[:count], query_labels=episode.query_labels[:count])
 
 
+@deterministic_if_possible
 def inspect(classifier: Classifier, info: ModelInfo, episode: Episode, norm: str) -> tuple[Victim, list[Check]]:
     """The model, ready to be attacked in the way that its faults require."""
     sample = first_queries(episode, INSPECTED_QUERIES)
-    victim, logits, again, alone = _first_answers(classifier, info, sample, norm)
-    checks = [_probabilities(logits), _repeatable(logits, again)]
+    victim, answers = _first_answers(classifier, info, sample, norm)
+    probabilities = bool(are_probabilities(tf.constant(answers[0]), len(answers[0])))
+    logits, *again, alone = (by_class(tf.constant(answer), probabilities).numpy() for answer in answers)
+    converted = probabilities or logits.shape != answers[0].shape
+    checks = [_probabilities(probabilities), _repeatable(logits, np.stack(again))]
     if checks[1].passed:
         checks.append(_independent(logits, alone, info))
     whole_batch = not all(check.passed for check in checks[1:])
-    if whole_batch or not checks[0].passed:
-        attacked = classifier if checks[0].passed else _LogOutputs(classifier)
+    if whole_batch or converted:
+        attacked = _AsLogits(classifier, probabilities) if converted else classifier
         victim = Victim(attacked, episode, norm=norm, whole_batch=whole_batch)
     return victim, checks
 
 
 def _first_answers(
     classifier: Classifier, info: ModelInfo, sample: Episode, norm: str
-) -> tuple[Victim, np.ndarray, np.ndarray, np.ndarray]:
-    """The logits of a batch, of the same batch four more times, and of its first two queries one by one."""
+) -> tuple[Victim, list[np.ndarray]]:
+    """The outputs of a batch, of the same batch four more times, and of its first two queries one by one."""
     count, height, width, _ = sample.query_images.shape
     expected = (count, len(sample.classes))
 
     def answer(images: np.ndarray) -> np.ndarray:
         state = victim.adapt(tf.constant(sample.support_images), tf.constant(sample.support_labels))
-        return victim.forward(state, tf.constant(images)).numpy()
+        outputs = victim.forward(state, tf.constant(images)).numpy()
+        return outputs[:, None] if outputs.ndim == 1 else outputs
 
     episode = f"a {expected[1]}-way episode of {height}x{width} images (see --ways, --shots and --image_size)"
     if info.class_names:
@@ -92,9 +100,9 @@ def _first_answers(
         victim = Victim(classifier, sample, norm=norm)
         logits, *again = (answer(sample.query_images) for _ in range(5))
         alone = np.concatenate([answer(image[None]) for image in sample.query_images[:2]])
-    if logits.shape != expected:
+    if logits.shape != expected and (logits.shape, expected[1]) != ((count, 1), 2):
         raise UserError(f"{info.name} returned shape {logits.shape} where [queries, ways] is {expected}")
-    return victim, logits, np.stack(again), alone
+    return victim, [logits, *again, alone]
 
 
 def _differ(logits: np.ndarray, others: np.ndarray, *, beyond: float) -> tuple[bool, float]:
@@ -104,8 +112,7 @@ def _differ(logits: np.ndarray, others: np.ndarray, *, beyond: float) -> tuple[b
     return change > beyond * np.ptp(finite, axis=1).mean() + 1e-5 * np.abs(finite).max(), change
 
 
-def _probabilities(logits: np.ndarray) -> Check:
-    found = bool((logits >= 0).all() and np.allclose(logits.sum(1), 1, atol=1e-4))
+def _probabilities(found: bool) -> Check:
     measured = "the outputs are probabilities, not logits" if found else "the outputs are not probabilities"
     meaning = "The attacks use their logarithm, but a softmax can round the gradient away: return logits if you can."
     return Check("probabilities", not found, measured, meaning)
@@ -130,6 +137,7 @@ def _independent(logits: np.ndarray, alone: np.ndarray, info: ModelInfo) -> Chec
     return Check("queries_interact", not (differs or info.transductive), measured, meaning)
 
 
+@deterministic_if_possible
 def gradient_checks(task: Task) -> list[Check]:
     count = len(task.labels)
     try:

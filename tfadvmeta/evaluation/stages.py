@@ -164,7 +164,9 @@ def cleverhans_stage(name: str, steps: int | None) -> Stage:
 
         for batch in (rows[part] for part in victim.batches(len(rows))):
             clean = task.images[batch]
-            images = attack(model_fn, clean, task.labels[batch], siege.epsilon, count, victim.norm)
+            # A seed for each query, so that its draws do not depend on which others still stand.
+            seeds = np.stack([task.draw_seed(3, 2, row) for row in batch])
+            images = attack(model_fn, clean, task.labels[batch], siege.epsilon, count, victim.norm, seeds)
             # These attacks may overshoot the ball, and turn a NaN gradient into a NaN image.
             images = np.asarray(ball.project(images, clean))
             siege.offer(batch, np.where(contains(ball, images, clean).numpy()[:, None, None, None], images, clean))
