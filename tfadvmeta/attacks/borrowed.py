@@ -38,7 +38,7 @@ class _SpsaAdam(cleverhans_spsa.SPSAAdam):
         self._random = random
 
     def _get_delta(self, x: tf.Tensor, delta: float) -> tf.Tensor:
-        return tf.constant(self._random.choice(np.float32([-delta, delta]), (self._num_samples, *x.shape[1:])))
+        return tf.constant(self._random.choice([-delta, delta], (self._num_samples, *x.shape[1:])), tf.float32)
 
 
 def spsa(
