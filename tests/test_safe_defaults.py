@@ -97,7 +97,7 @@ def test_results_reports_and_tables_hold_no_path(workplace):
     run, photos = workplace / "trained", workplace / "photos"
     data = write_colour_classes(workplace / "data", ["train"])
     api.train(dataset=data, run_dir=run, image_size=SIZE, width=4, steps=1, shots=1, queries=1, validate_every=0)
-    api.evaluate(run, dataset=photos, attack="none", episodes=2, output=workplace / "new.json")
+    api.evaluate(run, dataset=photos, attack="none", episodes=2, allow_overlap=True, output=workplace / "new.json")
     api.compare(workplace / "new.json", report="report.html")
     api.compare(workplace / "new.json", workplace / "new.json", output="tables.csv")
     for name in ("new.json", "report.html", "tables.csv"):

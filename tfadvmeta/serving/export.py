@@ -80,7 +80,10 @@ def _served_copies(adapted: Adapted, sources: Sequence[Any]) -> Copies:
     """Adds each support image's digest as the export reads it, since TensorFlow and Pillow round differently."""
     assert adapted.support and isinstance(adapted.copies, Copies)
     size, digests = adapted.support.images.shape[1], adapted.copies.digests.numpy()
-    of_file = traced(lambda content: digests_of(from_bytes(content[None], size)), tf.TensorSpec([], tf.string))
+    of_file = traced(
+        lambda content: digests_of(from_bytes(content[None], size, adapted.info.pixel_depth)),
+        tf.TensorSpec([], tf.string),
+    )
     served = digests.copy()
     for row, source in enumerate(sources):
         if isinstance(source, str | bytes):

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
+from tfadvmeta.attacks.outputs import only_output
 from tfadvmeta.classifier import Classifier, ModelInfo
 from tfadvmeta.errors import UserError
 from tfadvmeta.store.exports import INFO_FILE, FixedExport, GeneralExport, read_info
@@ -30,13 +31,8 @@ class OneCallClassifier:
         return support_images, support_labels
 
     def logits(self, state: tuple[tf.Tensor, tf.Tensor], images: tf.Tensor) -> tf.Tensor:
-        logits = self.classify(*state, images)
-        if tf.nest.is_nested(logits):
-            parts = [logits["logits"]] if isinstance(logits, dict) and "logits" in logits else tf.nest.flatten(logits)
-            if len(parts) != 1:
-                raise UserError(f"the model returns {len(parts)} tensors; it has to return the logits alone")
-            (logits,) = parts
-        return tf.ensure_shape(tf.cast(logits, tf.float32), [None, None])
+        outputs = only_output(self.classify(*state, images))
+        return outputs if outputs.dtype == tf.float32 else tf.cast(outputs, tf.float32)  # a cast drops Keras's logits
 
     def embed(self, state: Any, images: tf.Tensor) -> None:
         return None

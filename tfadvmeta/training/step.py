@@ -14,6 +14,7 @@ from tfadvmeta.cluster import Cluster
 from tfadvmeta.errors import UserError
 from tfadvmeta.fusion import fusing
 from tfadvmeta.objectives.base import Objective
+from tfadvmeta.runtime import deterministic_if_possible
 from tfadvmeta.training.config import TrainConfig
 from tfadvmeta.training.optimizers import build_optimizer
 
@@ -50,6 +51,7 @@ class Replica:
         self.differentiate = compiled(self._differentiate)
         self.several = compiled(lambda group, scale: tf.add_n([self.differentiate(*task, scale) for task in group]))
 
+    @deterministic_if_possible
     def total(self, batches: Batches, loss_scale: float) -> tf.Tensor | None:
         """Groups are computed one after another, so memory does not grow with their number."""
         total, batches, scale = None, iter(batches), np.float32(loss_scale)
@@ -138,10 +140,8 @@ class Stepper:
         return dict(zip([*names, "train/gradient_norm"], scalars.numpy().tolist(), strict=True))
 
     def _own_total(self, batches: Batches, loss_scale: float) -> tf.Tensor | None:
-        shares, count = [batches], len(self._replicas)
-        if count > 1:
-            batches = list(batches)
-            shares = [batches[start::count] for start in range(count)]
+        batches, count = list(batches), len(self._replicas)
+        shares = [batches[start::count] for start in range(count)]
         pairs = zip(self._replicas, shares, strict=True)
         try:
             with _without_remapper():
