@@ -1,15 +1,14 @@
 """Writes docs/flags.md from the commands' settings classes: python scripts/flag_reference.py"""
 
-import dataclasses
 import importlib
 import re
 from pathlib import Path
 from typing import Any
 
-from tfadvmeta.settings import Settings
+from tfadvmeta.__main__ import JOBS
+from tfadvmeta.common.settings import Settings, declared
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "flags.md"
-COMMANDS = ("train", "finetune", "evaluate", "compare", "predict", "export")
 INTRODUCTION = """\
 # Flags
 
@@ -25,27 +24,36 @@ another flagfile, relative to itself, whose flags its own then override.
 
 
 def page() -> str:
-    return "\n".join([INTRODUCTION, *map(_section, COMMANDS)])
+    return "\n".join([INTRODUCTION, *map(_section, JOBS)])
 
 
 def _section(command: str) -> str:
     module = importlib.import_module(f"tfadvmeta.{command}")
     (kind,) = (value for value in vars(module).values() if isinstance(value, type) and issubclass(value, Settings))
     usage = str(module.__doc__).strip()
-    fields = sorted(dataclasses.fields(kind), key=lambda field: (not field.metadata["main"], field.name))
-    table = ["| Flag | Default | Values | Meaning |", "|---|---|---|---|", *map(_row, fields)]
-    return "\n".join([f"## {command}", "", "```text", usage, "```", "", *table, ""])
+    fields, title = kind.model_fields, ""
+    if command == "finetune":  # which would otherwise repeat fifty rows
+        shared = importlib.import_module("tfadvmeta.train").TrainConfig.model_fields
+        fields = {name: field for name, field in fields.items() if repr(field) != repr(shared.get(name))}
+        title = "It takes every flag of [train](#train) too. These are its own, or differ.\n\n"
+    names = sorted(fields, key=lambda name: (not declared(fields[name])["main"], name))
+    table = [
+        "| Flag | Default | Values | Meaning |",
+        "|---|---|---|---|",
+        *(_row(name, fields[name]) for name in names),
+    ]
+    return "\n".join([f"## {command}", "", "```text", usage, "```", "", title + "\n".join(table), ""])
 
 
-def _row(field: dataclasses.Field[Any]) -> str:
-    name = f"**`--{field.name}`**" if field.metadata["main"] else f"`--{field.name}`"
+def _row(name: str, field: Any) -> str:
+    flag = f"**`--{name}`**" if declared(field)["main"] else f"`--{name}`"
     default = "" if field.default in (None, "", ()) else f"`{_shown(field.default)}`"
-    meaning = re.sub(r"[|<*\\]", r"\\\g<0>", field.metadata["help"])
-    return f"| {name} | {default} | {_values(field)} | {meaning} |"
+    meaning = re.sub(r"[|<*\\]", r"\\\g<0>", field.description)
+    return f"| {flag} | {default} | {_values(field)} | {meaning} |"
 
 
-def _values(field: dataclasses.Field[Any]) -> str:
-    low, high, choices = (field.metadata[key] for key in ("low", "high", "choices"))
+def _values(field: Any) -> str:
+    low, high, choices = (declared(field)[key] for key in ("low", "high", "choices"))
     if choices:
         return ", ".join(f"`{choice}`" for choice in choices)
     if high is None:

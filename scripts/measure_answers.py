@@ -15,10 +15,10 @@ import tensorflow as tf  # noqa: E402
 from scipy import special  # noqa: E402
 
 from tfadvmeta.data.sources import load_split  # noqa: E402
-from tfadvmeta.evaluation.calibration import temperature_for  # noqa: E402
-from tfadvmeta.evaluation.intervals import over_episodes  # noqa: E402
-from tfadvmeta.evaluation.table import format_accuracy  # noqa: E402
-from tfadvmeta.store.models import load_run  # noqa: E402
+from tfadvmeta.evaluation.statistics.intervals import over_episodes  # noqa: E402
+from tfadvmeta.models.calibration import temperature_for  # noqa: E402
+from tfadvmeta.models.loading import load_learner  # noqa: E402
+from tfadvmeta.reports.terminal import format_accuracy  # noqa: E402
 
 UNEVEN_TASKS, QUERIES, CALIBRATION_QUERIES = 300, 5, 2000
 SHAPES = [(5, 5), (5, 1), (5, 20), (2, 5), (20, 5)]
@@ -32,7 +32,7 @@ def calibration_error(chances, labels):
 
 
 def main(run, data_dir, head=None):
-    model, info = load_run(run, head)
+    model, info = load_learner(run, head)
     test = load_split(info.dataset, "test", data_dir=data_dir, image_size=info.image_size)
     members = [np.flatnonzero(test.labels == label) for label in range(len(test.class_names))]
     random, images = np.random.default_rng(0), tf.TensorSpec([None, None, None, 3])

@@ -1,22 +1,19 @@
 """python scripts/ship_model.py RUN
 
-Makes a finished run the package's model: its best checkpoint, and its record less the paths of the machine.
+Makes a finished run's model the one in the package.
 """
 
-import json
 import shutil
 import sys
 from pathlib import Path
 
-from tfadvmeta.store.places import SHIPPED_FOLDER
+from tfadvmeta.models.names import SHIPPED_FOLDER
 
 
 def ship(run: Path, destination: Path) -> None:
-    record = json.loads((run / "run.json").read_text(encoding="utf-8"))
-    record["config"] |= {"run_dir": None, "data_dir": None}
     destination.mkdir(parents=True, exist_ok=True)
-    shutil.copyfile(run / "best.npz", destination / "best.npz")
-    (destination / "run.json").write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+    for name in ("config.json", "model.safetensors"):
+        shutil.copyfile(run / name, destination / name)
 
 
 if __name__ == "__main__":

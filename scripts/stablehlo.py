@@ -29,8 +29,8 @@ def write(name: str, arguments: argparse.Namespace) -> None:
     import tensorflow as tf
 
     from tfadvmeta.cli.command import parse
-    from tfadvmeta.training.assembly import assemble, resolve
     from tfadvmeta.training.config import TrainConfig
+    from tfadvmeta.training.setup.parts import assemble, resolve
     from tfadvmeta.training.step import Stepper
 
     flags = [*WORKLOADS[name].flags.split(), *arguments.flags.split(), f"--data_dir={arguments.data_dir}"]

@@ -38,21 +38,21 @@ class Draws:
         import tensorflow as tf
 
         from tfadvmeta.data import batches, episodes
-        from tfadvmeta.evaluation import victim
+        from tfadvmeta.evaluation.robustness import target_model
 
         self.repeats, self.at, self.cost, self.attacked = repeats, {}, {}, {}
-        self._count, read_logits = tf.Variable(0), victim.read_logits
+        self._count, read_logits = tf.Variable(0), target_model.read_logits
 
         def counted(logits: Any, labels: Any, may_finish: bool) -> Any:
             self._count.assign_add(tf.size(labels) * may_finish)
             return read_logits(logits, labels, may_finish)
 
-        victim.read_logits = counted
+        target_model.read_logits = counted
         for sampler in (episodes.EpisodeSampler, batches.ImageBatches):
             sampler.__getitem__ = self._noting(sampler.__getitem__)
 
     def _noting(self, draw: Callable[[Any, int], Any]) -> Callable[[Any, int], Any]:
-        from tfadvmeta.cluster import Stopped
+        from tfadvmeta.cluster.workers import Stopped
 
         def noted(sampler: Any, number: int) -> Any:
             self.attacked[number], self.at[number] = int(self._count), time.perf_counter()

@@ -49,7 +49,7 @@ def _child(target, arguments, environment, log):
     tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a killed process would leave behind
     sys.stdout.reconfigure(line_buffering=True)
     if APART.items() <= environment.items():
-        importlib.import_module("tfadvmeta.roster").on_one_machine = lambda _: False
+        importlib.import_module("tfadvmeta.cluster.discovery").on_one_machine = lambda _: False
     module, name = target.split(":")
     sys.exit(getattr(importlib.import_module(module), name)(*arguments))
 

@@ -11,7 +11,7 @@ def reference_learner(shared):
     stored = np.load(shared / "reference" / "dn4_mini_weights.npz")
     for group in (learner.encoder.weights, learner.encoder.moments):
         for index, variable in enumerate(group):
-            block, name = f"block{index * 4 // len(group)}", variable.name.removesuffix(":0")
+            block, name = f"block{index * 4 // len(group)}", variable.name.rpartition("/")[2].removesuffix(":0")
             variable.assign(stored[f"{block}/{name}"] - (stored[f"{block}/bias"] if name == "mean" else 0))
     return learner
 

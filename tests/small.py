@@ -30,7 +30,7 @@ def scramble(learner, seed=0):
     random = np.random.default_rng(seed)
     for variable in learner.encoder.weights + learner.encoder.moments:
         if variable.shape.rank == 1:
-            low, high = (0.05, 0.3) if variable.name.startswith("variance") else (-0.5, 1.0)
+            low, high = (0.05, 0.3) if "variance" in variable.name else (-0.5, 1.0)
             variable.assign(random.uniform(low, high, variable.shape).astype(variable.dtype.as_numpy_dtype))
 
 

@@ -5,9 +5,9 @@ import processes
 import pytest
 import tensorflow as tf
 
-from tfadvmeta.cluster import Cluster
+from tfadvmeta.cluster.discovery import WorkerAddresses, connect, discover_workers
+from tfadvmeta.cluster.workers import Cluster
 from tfadvmeta.errors import UserError
-from tfadvmeta.roster import Roster, connect, read_roster
 
 SLURM = {
     "TFADVMETA_CLUSTER": "slurm",
@@ -33,11 +33,11 @@ def start(tmp_path):
 
 def test_slurm_tasks_keep_their_order_and_get_a_port_each():
     places = ["9:20016", "9:20017", "10:20016", "10:20017", "11:20016"]
-    assert read_roster(SLURM) == Roster([f"127.0.0.{place}" for place in places], 3)
+    assert discover_workers(SLURM) == WorkerAddresses([f"127.0.0.{place}" for place in places], 3)
 
 
 def test_the_chief_comes_first():
-    assert read_roster(tf_config({"worker": [B], "chief": [A]})) == Roster([A, B], 1)
+    assert discover_workers(tf_config({"worker": [B], "chief": [A]})) == WorkerAddresses([A, B], 1)
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,7 @@ def test_the_chief_comes_first():
     ],
 )
 def test_a_process_is_alone_unless_told_otherwise(environment):
-    assert read_roster(environment) is None
+    assert discover_workers(environment) is None
 
 
 @pytest.mark.parametrize(
@@ -71,13 +71,13 @@ def test_a_process_is_alone_unless_told_otherwise(environment):
 )
 def test_a_bad_description_is_named(environment, message):
     with pytest.raises(UserError, match=message):
-        read_roster(environment)
+        discover_workers(environment)
 
 
 def test_joining_too_late_says_what_to_do():
     tf.constant(1)
     with pytest.raises(UserError, match=r"call tfadvmeta.cluster.join\(\) before"):
-        connect(read_roster(processes.loopback_cluster(2)[0]))
+        connect(discover_workers(processes.loopback_cluster(2)[0]))
 
 
 def test_alone_a_map_gives_each_result_before_it_computes_the_next():

@@ -12,7 +12,7 @@ import pytest
 from test_paper_commands import CIFAR10, write_classes
 
 from tfadvmeta import api
-from tfadvmeta.data.benchmarks import BENCHMARKS
+from tfadvmeta.data.benchmarks.registry import BENCHMARKS
 from tfadvmeta.objectives.methods import METHODS
 from tfadvmeta.objectives.terms import TERMS
 

@@ -1,7 +1,7 @@
 import pytest
 
+from tfadvmeta.common.flagfiles import expand
 from tfadvmeta.errors import UserError
-from tfadvmeta.flagfiles import expand
 
 
 def read(tmp_path, text, encoding="utf-8"):

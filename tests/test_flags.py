@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tfadvmeta import export, train
 from tfadvmeta.cli.command import parse
-from tfadvmeta.flagfiles import preset_names, preset_settings
+from tfadvmeta.common.flagfiles import preset_names, preset_settings
 from tfadvmeta.training.config import TrainConfig
 
 FLAGS = Path(__file__).resolve().parents[1] / "flags"

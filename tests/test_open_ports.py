@@ -14,7 +14,8 @@ import processes
 import pytest
 import tensorflow as tf
 
-from tfadvmeta import cluster, roster
+from tfadvmeta import cluster
+from tfadvmeta.cluster import discovery
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 MEET = "test_open_ports:meet"
@@ -65,22 +66,22 @@ def start(tmp_path):
 
 def test_slurm_tasks_form_no_cluster_unless_asked(capsys):
     environment = SLURM | {"SLURM_LOCALID": "0"}
-    assert roster.read_roster(environment) is None
+    assert discovery.discover_workers(environment) is None
     assert "TFADVMETA_CLUSTER=slurm joins them" in capsys.readouterr().err
-    assert len(roster.read_roster(environment | {"TFADVMETA_CLUSTER": "slurm"}).addresses) == 2
+    assert len(discovery.discover_workers(environment | {"TFADVMETA_CLUSTER": "slurm"}).addresses) == 2
 
 
 @linux_only
 def test_one_machine_is_recognised_under_several_names(monkeypatch):
-    assert roster.on_one_machine(["127.0.0.1:1", "127.0.0.2:1", "localhost:2"])
-    assert roster.on_one_machine(["node1:1", "node1:2"])
+    assert discovery.on_one_machine(["127.0.0.1:1", "127.0.0.2:1", "localhost:2"])
+    assert discovery.on_one_machine(["node1:1", "node1:2"])
 
     def bind(_, place):
         if place[0] != "node1":
             raise OSError("Cannot assign requested address")
 
     monkeypatch.setattr(socket.socket, "bind", bind)
-    assert not roster.on_one_machine(["node1:1", "node1:2", "node2:1"])
+    assert not discovery.on_one_machine(["node1:1", "node1:2", "node2:1"])
 
 
 def test_the_slurm_script_asks_for_a_cluster_and_passes_on_its_cpus(tmp_path):

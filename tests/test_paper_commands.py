@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tfadvmeta.data.benchmarks import BENCHMARKS
+from tfadvmeta.data.benchmarks.registry import BENCHMARKS
 
 PAGE = (Path(__file__).resolve().parents[1] / "docs" / "papers.md").read_text()
 SECTIONS = {text.partition("\n")[0]: text for text in PAGE.split("\n## ")[1:]}

@@ -9,9 +9,9 @@ from evaluation.toys import EPSILON, SIZE, Changed, Linear, toy_images, toy_samp
 from tensorflow.python.framework.config import disable_op_determinism, is_op_determinism_enabled
 
 from tfadvmeta import api, runtime
-from tfadvmeta.evaluation import stages
-from tfadvmeta.evaluation.siege import Siege
-from tfadvmeta.evaluation.victim import Victim
+from tfadvmeta.evaluation.robustness import stages
+from tfadvmeta.evaluation.robustness.progress import AttackProgress
+from tfadvmeta.evaluation.robustness.target_model import TargetModel
 
 
 @pytest.fixture(autouse=True)
@@ -34,12 +34,14 @@ def start_with(gpus, monkeypatch):
 def test_cleverhans_attacks_depend_on_the_seed_alone(name, norm):
     pytest.importorskip("cleverhans")
     episode = toy_sampler()[0]
-    victim = Victim(Linear(), episode, norm=norm)
+    target_model = TargetModel(Linear(), episode, norm=norm)
 
     def attacked(seed, rows=(1,)):
-        siege = Siege(victim.task(episode, (seed, 0)), EPSILON, np.isin(np.arange(len(episode.query_labels)), rows))
-        stages.cleverhans_stage(name, 2).run(siege)
-        return siege.images[1]
+        progress = AttackProgress(
+            target_model.task(episode, (seed, 0)), EPSILON, np.isin(np.arange(len(episode.query_labels)), rows)
+        )
+        stages.cleverhans_stage(name, 2).run(progress)
+        return progress.images[1]
 
     tf.random.set_seed(1)
     next_draw = tf.random.uniform([4])

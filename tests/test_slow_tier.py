@@ -13,8 +13,8 @@ import pytest
 from filelock import FileLock
 
 from tfadvmeta import train
-from tfadvmeta.flagfiles import preset_names
-from tfadvmeta.store.models import load_run
+from tfadvmeta.common.flagfiles import preset_names
+from tfadvmeta.models.loading import load_learner
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).resolve().parents[1]
@@ -35,7 +35,7 @@ def data_dir(shared, tmp_path_factory):
 def test_a_preset_trains(preset, data_dir, tmp_path):
     small = ["--steps=3", "--tasks_per_step=1", "--shots=1", "--queries=2", "--batch_size=4", "--validate_every=0"]
     assert train.main([f"--preset={preset}", f"--data_dir={data_dir}", f"--run_dir={tmp_path}", *small]) == 0
-    learner, info = load_run(tmp_path)
+    learner, info = load_learner(tmp_path)
     assert info.step == 3
     first_shift = learner.encoder.weights[2].numpy()
     assert np.isfinite(first_shift).all() and first_shift.any()

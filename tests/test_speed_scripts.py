@@ -28,8 +28,8 @@ def cells(table):
 
 
 def test_the_counted_arithmetic_is_that_of_the_networks(monkeypatch):
-    from tfadvmeta.backbones.layers import ConvBlock
-    from tfadvmeta.backbones.networks import build_network
+    from tfadvmeta.encoders.convnets import build_network
+    from tfadvmeta.encoders.layers import ConvBlock
 
     monkeypatch.syspath_prepend(SCRIPTS)
     from workloads import WORKLOADS

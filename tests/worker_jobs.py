@@ -25,7 +25,7 @@ def split_cpu(count):
 
 def exchange(devices, meeting_folder):
     split_cpu(devices)
-    cluster.ROUND_SECONDS = 0.05
+    cluster.workers.ROUND_SECONDS = 0.05
     team, calls = cluster.join(), []
 
     def square(number):

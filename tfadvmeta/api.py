@@ -14,28 +14,28 @@ runtime.start()
 import keras
 
 from tfadvmeta import cluster
-from tfadvmeta.backbones.custom import describe_network
 from tfadvmeta.classifier import Classifier, ModelInfo
+from tfadvmeta.common.flagfiles import preset_settings
+from tfadvmeta.encoders.keras_models import describe_network
 from tfadvmeta.errors import UserError
 from tfadvmeta.evaluation.config import EvaluateConfig
 from tfadvmeta.evaluation.job import run_evaluation
 from tfadvmeta.evaluation.result import Result
-from tfadvmeta.flagfiles import preset_settings
 from tfadvmeta.learners.base import Learner
-from tfadvmeta.learners.build import build_learner
-from tfadvmeta.learners.config import HEADS, ModelConfig
+from tfadvmeta.learners.build import build_encoder, head_on
+from tfadvmeta.learners.config import ModelConfig
+from tfadvmeta.models.foreign import Classify, Gradient, as_classifier
+from tfadvmeta.models.keras_classifiers import from_keras_classifier
+from tfadvmeta.models.loading import describe_learner, load_learner, load_model
+from tfadvmeta.models.names import DEFAULT_MODEL
 from tfadvmeta.reports.config import CompareConfig
 from tfadvmeta.reports.job import run_comparison, write_report
 from tfadvmeta.serving.config import PredictConfig
-from tfadvmeta.serving.export import Exported, export_model
+from tfadvmeta.serving.export.job import Exported, export_model
 from tfadvmeta.serving.job import make_predictor
 from tfadvmeta.serving.predictor import Prediction, Predictor
 from tfadvmeta.serving.reading import Images
 from tfadvmeta.serving.support import SupportSource
-from tfadvmeta.store.foreign import Classify, Gradient, as_classifier
-from tfadvmeta.store.keras_classifiers import from_keras_classifier
-from tfadvmeta.store.models import describe_learner, load_model, load_run
-from tfadvmeta.store.places import DEFAULT_MODEL
 from tfadvmeta.training.config import TrainConfig
 from tfadvmeta.training.finetune_config import FinetuneConfig
 from tfadvmeta.training.finetuning import run_finetuning
@@ -61,10 +61,8 @@ def load(model: str | Path, head: str | None = None) -> Classifier:
 
 def with_head(encoder: keras.Model, head: str = "prototypes", image_size: int | None = None) -> Learner:
     """A few-shot classifier from a trained encoder of images in [0, 1], for `evaluate` or `export`."""
-    if head not in HEADS:
-        raise UserError(f"head={head}: choose from {', '.join(HEADS)}, which need no training")
-    config = ModelConfig(learner=head, image_size=image_size or describe_network(encoder)[1])
-    return build_learner(config, encoder)
+    config = ModelConfig(learner="cosine", image_size=image_size or describe_network(encoder)[1])
+    return head_on(build_encoder(config, encoder, frozen=True), head)
 
 
 def evaluate(
@@ -135,7 +133,7 @@ def export(
     model: str | Path | Learner, output: str | Path, *, support: SupportSource | None = None, head: str | None = None
 ) -> Exported:
     """Writes a run's model, or one from `with_head`, as a SavedModel. `support` bakes its classes in."""
-    learner, info = _described(model, head) if isinstance(model, Learner) else load_run(model, head)
+    learner, info = _described(model, head) if isinstance(model, Learner) else load_learner(model, head)
     return export_model(learner, info, Path(output).expanduser(), support)
 
 

@@ -1,7 +1,7 @@
-"""Sets results of `evaluate` side by side, with paired differences from the first where they met the same episodes.
+"""Sets results of `evaluate` side by side, with their paired differences from the first.
 
-python -m tfadvmeta.compare baseline.json other.json... [--papers] [--output=tables.md]
-python -m tfadvmeta.compare result.json --report=report.html
+tfadvmeta compare baseline.json other.json... [--papers] [--output=tables.md]
+tfadvmeta compare result.json --report=report.html
 """
 
 import sys

@@ -1,9 +1,9 @@
-"""Measures a model's clean and robust accuracy on few-shot episodes, or an ordinary classifier's on test images.
+"""Measures a model's accuracy on clean and on attacked images.
 
-  python -m tfadvmeta.evaluate --model=RUN --dataset=cub --data_dir=DIR --epsilon=8/255 --output=result.json
-  python -m tfadvmeta.evaluate --model=FINETUNED --images=1000 --attack=autoattack
+tfadvmeta evaluate --model=RUN --dataset=cub --data_dir=DIR --epsilon=8/255 --output=result.json
+tfadvmeta evaluate --model=FINETUNED --images=1000 --attack=autoattack
 
-An interrupted evaluation resumes when the same command is run again.
+The same command resumes an interrupted evaluation.
 """
 
 import sys
@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from tfadvmeta.cli import command
 from tfadvmeta.cli.paths import require_paths
 from tfadvmeta.evaluation.config import EvaluateConfig
-from tfadvmeta.evaluation.table import format_result
+from tfadvmeta.reports.terminal import format_result
 
 
 def _evaluate(config: EvaluateConfig) -> None:

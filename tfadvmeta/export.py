@@ -1,7 +1,9 @@
-"""python -m tfadvmeta.export --model=RUN --output=SAVED [--support=FOLDER]
+"""Writes a model as a SavedModel that needs TensorFlow alone.
 
-Writes a SavedModel that needs TensorFlow alone. With --support, or from an ordinary classifier, it takes images and
-gives class names and scores. Otherwise it has classify(support_images, support_labels, query_images).
+tfadvmeta export --model=RUN --output=SAVED [--support=FOLDER]
+
+With --support, or from an ordinary classifier, the export takes images and gives class names and scores.
+Otherwise it has classify(support_images, support_labels, query_images).
 """
 
 import sys
@@ -9,7 +11,7 @@ from collections.abc import Sequence
 
 from tfadvmeta.cli import command
 from tfadvmeta.cli.paths import require_paths
-from tfadvmeta.evaluation.table import printable
+from tfadvmeta.common.text import printable
 from tfadvmeta.serving.config import ExportConfig
 
 

@@ -1,6 +1,6 @@
-"""python -m tfadvmeta.finetune --model=RUN --dataset=cifar10 --data_dir=DIR --run_dir=RUN2 [flags]
+"""Trains a robust ordinary classifier from a model's encoder, on many images of each class.
 
-Trains a robust ordinary classifier from a run's encoder, on a benchmark or a folder of class folders.
+tfadvmeta finetune --model=RUN --dataset=FOLDER_OR_BENCHMARK --run_dir=RUN2 [flags]
 """
 
 import sys

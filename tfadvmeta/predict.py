@@ -1,6 +1,6 @@
-"""python -m tfadvmeta.predict [--model=RUN] --support=FOLDER [--output=labels.csv] IMAGE_OR_FOLDER...
+"""Gives each image a class name and a confidence, from a few photos of each class.
 
-Gives each image a class name and a confidence. FOLDER has a folder for each class, with a few images in each.
+tfadvmeta predict --support=FOLDER [--model=RUN] [--output=labels.csv] IMAGE_OR_FOLDER...
 """
 
 import sys

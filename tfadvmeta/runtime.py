@@ -74,11 +74,6 @@ def deterministic_if_possible(function: Callable[P, T]) -> Callable[P, T]:
     return attempt
 
 
-def under_xla() -> bool:
-    """Whether the code being traced will be compiled as a whole."""
-    return importlib.import_module("tensorflow").__internal__.get_enclosing_xla_context() is not None
-
-
 @contextlib.contextmanager
 def scoped(variable: contextvars.ContextVar[Any], value: Any) -> Iterator[None]:
     """For a mode that holds while something is traced, on this thread alone."""

@@ -24,8 +24,8 @@ def downloads(tmp_path_factory, monkeypatch):
         raise RuntimeError(by_hand)
 
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path_factory.getbasetemp() / "no_tfds"))
-    monkeypatch.setattr("tfadvmeta.data.benchmark_source.prepare", refuse)
-    monkeypatch.setattr("tfadvmeta.data.corruptions.prepare", refuse)
+    monkeypatch.setattr("tfadvmeta.data.benchmarks.finding.prepare", refuse)
+    monkeypatch.setattr("tfadvmeta.data.benchmarks.corruptions.prepare", refuse)
     return asked
 
 

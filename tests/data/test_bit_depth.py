@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tfadvmeta.data import colours
-from tfadvmeta.data.decoding import read_image
+from tfadvmeta.data.images import colours
+from tfadvmeta.data.images.decoding import read_image
 from tfadvmeta.errors import UserError
 from tfadvmeta.serving.support import read_support
 

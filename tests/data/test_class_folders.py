@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tfadvmeta.data.listing import split_by_class
+from tfadvmeta.data.layouts.listing import split_by_class
 from tfadvmeta.data.sources import MissingSplit, class_keys, default_image_size, is_named
 from tfadvmeta.errors import UserError
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tfadvmeta.data.corruptions import CORE, load_corrupted
+from tfadvmeta.data.benchmarks.corruptions import CORE, load_corrupted
 from tfadvmeta.errors import UserError
 
 

@@ -2,7 +2,7 @@ import unicodedata
 
 import pytest
 
-from tfadvmeta.data import manifests
+from tfadvmeta.data.layouts import manifests
 from tfadvmeta.errors import UserError
 
 PLAIN = "path,label,split\nimages/a.png,sea lion,test\nimages/b.png,café,test\nimages/c.png,ant,train\n"

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tfadvmeta.data.walking import images_under
+from tfadvmeta.data.layouts.walking import images_under
 from tfadvmeta.errors import UserError
 
 

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from tfadvmeta.data import corruptions, sources
-from tfadvmeta.data.benchmarks import BENCHMARKS
+from tfadvmeta.data import sources
+from tfadvmeta.data.benchmarks import corruptions
+from tfadvmeta.data.benchmarks.registry import BENCHMARKS
 from tfadvmeta.errors import UserError
 from tfadvmeta.serving.support import read_support
 

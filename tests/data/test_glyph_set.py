@@ -1,7 +1,7 @@
 import numpy as np
 
-from tfadvmeta.data import glyphs
-from tfadvmeta.data.listing import split_by_class
+from tfadvmeta.data.benchmarks import glyphs
+from tfadvmeta.data.layouts.listing import split_by_class
 
 
 def test_hundreds_of_classes_without_look_alikes():

@@ -21,7 +21,7 @@ def entries(cache):
 
 def test_warm_load_decodes_nothing(tmp_path, write_classes, load, monkeypatch):
     cold = load(write_classes(tmp_path, ["ant", "bee"]))
-    monkeypatch.delattr("tfadvmeta.data.image_files.decode_image")
+    monkeypatch.delattr("tfadvmeta.data.images.files.decode_image")
     warm = load(tmp_path)
     assert isinstance(warm.images, np.memmap)
     assert not warm.images.flags.writeable

@@ -7,7 +7,7 @@ import pillow_heif
 import pytest
 from PIL import Image, ImageCms, ImageOps
 
-from tfadvmeta.data.decoding import decode_image, has_image_header, read_image, resized
+from tfadvmeta.data.images.decoding import decode_image, has_image_header, read_image, resized
 from tfadvmeta.errors import UserError
 
 

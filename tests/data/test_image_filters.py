@@ -6,7 +6,7 @@ import tensorflow as tf
 from PIL import Image, ImageEnhance, ImageOps
 from scipy import ndimage
 
-from tfadvmeta.data import filters
+from tfadvmeta.data.images import filters
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (3, 20, 24, 3), np.uint8)
 IMAGES = tf.constant(PIXELS / 255, tf.float32)

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 from scipy.io import savemat
 
-from tfadvmeta.data.benchmarks import BENCHMARKS
+from tfadvmeta.data.benchmarks.registry import BENCHMARKS
 from tfadvmeta.data.sources import MissingSplit, class_keys
 from tfadvmeta.errors import UserError
 

@@ -11,9 +11,9 @@ from PIL import Image, ImageDraw
 from small import write_colour_classes
 
 from tfadvmeta.data import fingerprints
-from tfadvmeta.data.decoding import resized
 from tfadvmeta.data.episodes import EpisodeSampler, EpisodeShape
 from tfadvmeta.data.image_set import SPLITS, ImageSet
+from tfadvmeta.data.images.decoding import resized
 
 
 def image_set(images, size=32):

@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 from scipy.io import savemat
 
+from tfadvmeta.data.benchmarks.image_benchmarks import IMAGE_BENCHMARKS
 from tfadvmeta.data.episodes import ImageChunks
-from tfadvmeta.data.image_benchmarks import IMAGE_BENCHMARKS
 from tfadvmeta.data.image_set import SPLITS
 from tfadvmeta.data.sources import MissingSplit, class_keys, default_image_size, has_class_split, is_flat
 from tfadvmeta.errors import UserError

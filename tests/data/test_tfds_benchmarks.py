@@ -4,8 +4,8 @@ import sys
 import numpy as np
 import pytest
 
-from tfadvmeta.data import corruptions, tfds_source
-from tfadvmeta.data.corruptions import load_corrupted
+from tfadvmeta.data.benchmarks import corruptions, tfds_source
+from tfadvmeta.data.benchmarks.corruptions import load_corrupted
 from tfadvmeta.errors import UserError
 
 tfds = pytest.importorskip("tensorflow_datasets")
@@ -53,7 +53,7 @@ def fetch_with(monkeypatch, tmp_path, downloads):
     def install(builder):
         monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
         monkeypatch.setattr(tfds, "builder", builder)
-        monkeypatch.setattr("tfadvmeta.data.benchmark_source.prepare", tfds_source.prepare)
+        monkeypatch.setattr("tfadvmeta.data.benchmarks.finding.prepare", tfds_source.prepare)
 
     return install
 

@@ -8,18 +8,20 @@ import tensorflow as tf
 from evaluation.toys import EPSILON, Changed, Linear, exactly_robust, toy_sampler, toy_task
 
 from tfadvmeta.classifier import ModelInfo
-from tfadvmeta.evaluation import stages
 from tfadvmeta.evaluation.config import EvaluateConfig
-from tfadvmeta.evaluation.exams import EpisodeExam
-from tfadvmeta.evaluation.plan import make_plan
-from tfadvmeta.evaluation.siege import Siege, attack_queries
-from tfadvmeta.evaluation.trial import Trial
+from tfadvmeta.evaluation.evaluator import Evaluator
+from tfadvmeta.evaluation.robustness import stages
+from tfadvmeta.evaluation.robustness.progress import AttackProgress, attack_queries
+from tfadvmeta.evaluation.robustness.suites import make_plan
+from tfadvmeta.evaluation.test_sets.kinds import EpisodeTestSet
 
 L2_EPSILON = 0.22
 
 
 def attack(task, epsilon=EPSILON, **settings):
-    config = EvaluateConfig(**{"ways": task.victim.ways, "norm": task.victim.norm, "square_queries": 100} | settings)
+    config = EvaluateConfig(
+        **{"ways": task.target_model.ways, "norm": task.target_model.norm, "square_queries": 100} | settings
+    )
     return attack_queries(task, epsilon, make_plan(config).stages)
 
 
@@ -69,9 +71,9 @@ def test_cleverhans_attacks_break_a_query_that_can_be_broken(name, norm, steps):
     epsilon = EPSILON if norm == "linf" else L2_EPSILON
     easy = np.flatnonzero(task.correct & ~exactly_robust(task.episode, epsilon / 2, norm))[0]
     safe = np.flatnonzero(exactly_robust(task.episode, epsilon, norm))[0]
-    siege = Siege(task, epsilon, np.isin(np.arange(len(task.labels)), [easy, safe]))
-    stages.cleverhans_stage(name, steps).run(siege)
-    assert np.flatnonzero(siege.standing).tolist() == [safe]
+    progress = AttackProgress(task, epsilon, np.isin(np.arange(len(task.labels)), [easy, safe]))
+    stages.cleverhans_stage(name, steps).run(progress)
+    assert np.flatnonzero(progress.standing).tolist() == [safe]
 
 
 @pytest.mark.parametrize(
@@ -115,7 +117,7 @@ def test_epsilon_zero_gives_the_clean_images_and_score(linear):
 
 def test_the_evaluator_refuses_an_image_outside_the_ball(linear):
     with pytest.raises(RuntimeError, match="outside the ball"):
-        Siege(linear, EPSILON).offer(np.arange(2), np.clip(linear.images[:2] + 1.01 * EPSILON, 0, 1))
+        AttackProgress(linear, EPSILON).offer(np.arange(2), np.clip(linear.images[:2] + 1.01 * EPSILON, 0, 1))
 
 
 def test_nan_logits_under_attack_are_wrong():
@@ -138,7 +140,7 @@ def test_a_constant_model_gives_finite_images():
 
 def test_small_batches_give_the_same_verdicts(linear, monkeypatch):
     whole = attack(linear).standing
-    monkeypatch.setattr(linear.victim, "batch_size", 7)
+    monkeypatch.setattr(linear.target_model, "batch_size", 7)
     np.testing.assert_array_equal(attack(linear).standing, whole)
 
 
@@ -146,11 +148,11 @@ def test_200_attacked_episodes_trace_nothing_new():
     traces = []
     model = Changed(after=lambda logits: traces.append(1) or logits)
     sampler = toy_sampler()
-    exam = EpisodeExam(sampler.image_set, sampler.shape, sampler.seed, 200)
-    trial = Trial(model, ModelInfo(), exam, EvaluateConfig(attack="pgd", epsilon=(0.01, 0.03)))
-    trial.run_episode(0)
+    test_set = EpisodeTestSet(sampler.image_set, sampler.shape, sampler.seed, 200)
+    evaluator = Evaluator(model, ModelInfo(), test_set, EvaluateConfig(attack="pgd", epsilon=(0.01, 0.03)))
+    evaluator.run_episode(0)
     warm, functions = len(traces), len(_registered_functions())
-    assert sum(sum(trial.run_episode(number)["standing"][1]) for number in range(200)) > 0
+    assert sum(sum(evaluator.run_episode(number)["standing"][1]) for number in range(200)) > 0
     assert len(traces) == warm and len(_registered_functions()) <= functions
 
 

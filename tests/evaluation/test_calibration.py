@@ -7,7 +7,7 @@ from scipy import special
 
 from tfadvmeta.data.episodes import EpisodeSampler, EpisodeShape
 from tfadvmeta.data.image_set import ImageSet
-from tfadvmeta.evaluation.calibration import Calibrator, fit_temperature, temperature_for
+from tfadvmeta.models.calibration import Calibrator, fit_temperature, temperature_for
 
 NOISE, APART = 0.1, 0.045
 

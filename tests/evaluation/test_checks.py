@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 from evaluation.toys import EPSILON, Changed, Jagged, Linear
 
-from tfadvmeta.evaluation import checks, stages
+from tfadvmeta.evaluation.robustness import checks, stages
 
 
 def codes(result):

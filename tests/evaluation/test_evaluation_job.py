@@ -13,11 +13,11 @@ from tfadvmeta.classifier import ModelInfo
 from tfadvmeta.data.cache import cache_folder
 from tfadvmeta.errors import UserError
 from tfadvmeta.evaluation.config import EvaluateConfig
-from tfadvmeta.evaluation.plan import paper_pgd
+from tfadvmeta.evaluation.evaluator import Evaluator
 from tfadvmeta.evaluation.result import read_result
-from tfadvmeta.evaluation.statistics import ci95, f_beta, linear_cka
-from tfadvmeta.evaluation.table import format_result
-from tfadvmeta.evaluation.trial import Trial
+from tfadvmeta.evaluation.robustness.suites import paper_pgd
+from tfadvmeta.evaluation.statistics.metrics import ci95, f_beta, linear_cka
+from tfadvmeta.reports.terminal import format_result
 
 QUICK = {"attack": "pgd", "checks": False}
 
@@ -80,15 +80,15 @@ def test_training_classes_are_refused_unless_allowed(evaluate, tmp_path):
 
 def test_an_interrupted_evaluation_resumes_and_another_model_does_not_inherit_it(evaluate, monkeypatch, capsys):
     whole = evaluate(Linear(), episodes=4, **QUICK)
-    ran, run_episode = [], Trial.run_episode
+    ran, run_episode = [], Evaluator.run_episode
 
-    def interrupted_once(trial, number):
+    def interrupted_once(evaluator, number):
         ran.append(number)
         if len(ran) == 3:
             raise KeyboardInterrupt
-        return run_episode(trial, number)
+        return run_episode(evaluator, number)
 
-    monkeypatch.setattr(Trial, "run_episode", interrupted_once)
+    monkeypatch.setattr(Evaluator, "run_episode", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         evaluate(Linear(), episodes=4, **QUICK)
     (journal,) = (cache_folder() / "evaluations").iterdir()

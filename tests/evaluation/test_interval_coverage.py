@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from tfadvmeta.evaluation import intervals
 from tfadvmeta.evaluation.config import EvaluateConfig
-from tfadvmeta.evaluation.statistics import ci95
+from tfadvmeta.evaluation.statistics import intervals
+from tfadvmeta.evaluation.statistics.metrics import ci95
 
 # The log-odds of a right answer: their mean, and their deviations between episodes and between an episode's classes.
 # The last two are like attacks on the support set, under which whole episodes fall.

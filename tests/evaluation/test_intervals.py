@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tfadvmeta.evaluation.intervals import over_images, over_reused_images
-from tfadvmeta.evaluation.statistics import ci95
+from tfadvmeta.evaluation.statistics.intervals import over_images, over_reused_images
+from tfadvmeta.evaluation.statistics.metrics import ci95
 
 
 class World:

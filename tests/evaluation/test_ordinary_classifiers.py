@@ -11,15 +11,15 @@ from reports.built_results import saved
 
 from tfadvmeta import api
 from tfadvmeta.classifier import ModelInfo
-from tfadvmeta.data import corruptions
+from tfadvmeta.data.benchmarks import corruptions
 from tfadvmeta.data.fingerprints import image_digests
 from tfadvmeta.data.image_set import ImageSet
 from tfadvmeta.data.sources import load_images
 from tfadvmeta.errors import UserError
 from tfadvmeta.evaluation.result import read_result
-from tfadvmeta.evaluation.table import format_result
-from tfadvmeta.reports.comparison import compare_results
-from tfadvmeta.reports.page import render_page
+from tfadvmeta.reports.compare.rows import compare_results
+from tfadvmeta.reports.html.page import render_page
+from tfadvmeta.reports.terminal import format_result
 
 NAMES = ("wren", "ant", "moth", "bee", "cat")  # not sorted, as a folder's are
 IMAGES = toy_images(len(NAMES), 40)

@@ -12,9 +12,9 @@ from photos import brightened, photo, write_photos
 
 from tfadvmeta import api
 from tfadvmeta.classifier import ModelInfo
-from tfadvmeta.data.listing import split_by_class
+from tfadvmeta.data.layouts.listing import split_by_class
 from tfadvmeta.errors import UserError
-from tfadvmeta.store.models import load_run
+from tfadvmeta.models.loading import load_learner
 
 NUMBERED = [f"{number:03}" for number in range(20)]
 SPLIT = split_by_class(NUMBERED)
@@ -68,7 +68,7 @@ def run(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def info(run):
-    return load_run(run)[1]
+    return load_learner(run)[1]
 
 
 def test_training_images_are_refused_under_other_names_and_after_changes(info, tmp_path):
@@ -123,7 +123,7 @@ def test_a_class_is_not_new_if_its_train_folder_was_trained_on(info, tmp_path):
 def test_history_is_inherited_and_a_folders_names_do_not_count_against_a_benchmark(run, tmp_path):
     write_photos(tmp_path / "own" / "train", ["baby", "bed"], 2, first=7000)
     api.train(init_from=run, dataset=tmp_path / "own", run_dir=tmp_path / "run", image_size=32, **TRAINING)
-    info, benchmark = load_run(tmp_path / "run")[1], {"data_dir": tmp_path, "ways": 2, "shots": 1, "queries": 1}
+    info, benchmark = load_learner(tmp_path / "run")[1], {"data_dir": tmp_path, "ways": 2, "shots": 1, "queries": 1}
     with pytest.raises(UserError, match="trained on 10 of the 10 train classes"):
         evaluate(run.parent / "photos", info, split="train")
     write_photos(tmp_path / "cifar_fs" / "test", ["baby", "bed"], 2, first=8000)
@@ -140,7 +140,7 @@ def test_names_that_are_all_an_old_run_recorded_still_count_after_it_is_continue
     (old / "run.json").write_text(json.dumps(record))
     write_photos(tmp_path / "own" / "train", NEW[:2], 2, first=7000)
     api.train(init_from=old, dataset=tmp_path / "own", run_dir=tmp_path / "run", **TRAINING)
-    sizes, remarks = outcome(write_photos(tmp_path / "new", ["bear", *NEW], 2, 5000), load_run(tmp_path / "run")[1])
+    sizes, remarks = outcome(write_photos(tmp_path / "new", ["bear", *NEW], 2, 5000), load_learner(tmp_path / "run")[1])
     assert list(sizes) == NEW and "1 of 12 (bear)" in remarks
 
 

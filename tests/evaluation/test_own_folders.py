@@ -9,12 +9,12 @@ from reports.built_results import saved
 
 from tfadvmeta import api
 from tfadvmeta.classifier import ModelInfo
-from tfadvmeta.data.listing import split_by_class
+from tfadvmeta.data.layouts.listing import split_by_class
 from tfadvmeta.errors import UserError
-from tfadvmeta.evaluation.intervals import over_episodes
-from tfadvmeta.evaluation.table import format_result
-from tfadvmeta.reports.comparison import compare_results
-from tfadvmeta.reports.page import render_page
+from tfadvmeta.evaluation.statistics.intervals import over_episodes
+from tfadvmeta.reports.compare.rows import compare_results
+from tfadvmeta.reports.html.page import render_page
+from tfadvmeta.reports.terminal import format_result
 
 
 def flat(folder, **sizes):

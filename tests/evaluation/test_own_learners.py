@@ -8,10 +8,10 @@ from evaluation.toys import SIZE, toy_images, write_images
 
 from tfadvmeta import api
 from tfadvmeta.classifier import ModelInfo
-from tfadvmeta.evaluation.table import format_result
 from tfadvmeta.learners.build import build_learner
 from tfadvmeta.learners.config import ModelConfig
-from tfadvmeta.serving.export import export_model
+from tfadvmeta.reports.terminal import format_result
+from tfadvmeta.serving.export.job import export_model
 
 QUICK = {"attack": "pgd", "attack_steps": 3, "step_size": 0.02, "epsilon": (0, 0.05), "checks": False, "episodes": 1}
 

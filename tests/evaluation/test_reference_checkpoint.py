@@ -9,8 +9,8 @@ from tfadvmeta import api
 from tfadvmeta.classifier import ModelInfo
 from tfadvmeta.data.episodes import EpisodeSampler, EpisodeShape
 from tfadvmeta.data.sources import load_split
-from tfadvmeta.evaluation.validation import Validator
-from tfadvmeta.serving.export import export_model
+from tfadvmeta.serving.export.job import export_model
+from tfadvmeta.training.validation import Validator
 
 pytestmark = pytest.mark.slow
 

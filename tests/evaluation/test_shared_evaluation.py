@@ -12,7 +12,7 @@ from processes import loopback_cluster, on_both_transports, starter
 from worker_jobs import split_cpu
 
 from tfadvmeta import api, cluster, evaluate
-from tfadvmeta.evaluation.trial import Trial
+from tfadvmeta.evaluation.evaluator import Evaluator
 
 pytestmark = pytest.mark.slow
 RUN = Path(__file__).parents[1] / "stored" / "format1" / "dn4"
@@ -23,15 +23,15 @@ WORKER = f"{MODULE}:worker"
 def worker(flags, devices=1, stop_after=None):
     """`evaluate`, which also prints each episode that it runs and its device."""
     split_cpu(devices)
-    cluster.ROUND_SECONDS, run_episode = 0, Trial.run_episode
+    cluster.ROUND_SECONDS, run_episode = 0, Evaluator.run_episode
 
-    def announced(trial, number):
+    def announced(evaluator, number):
         os.write(1, f"ran {number} {tf.add(1.0, 1.0).device[-1]}\n".encode())
         if number == stop_after:
             signal.raise_signal(signal.SIGINT)
-        return run_episode(trial, number)
+        return run_episode(evaluator, number)
 
-    Trial.run_episode = announced
+    Evaluator.run_episode = announced
     return evaluate.main(flags)
 
 

@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 from evaluation.toys import EPSILON, Linear, exactly_robust, toy_sampler
 
-from tfadvmeta.evaluation.validation import Validator
+from tfadvmeta.training.validation import Validator
 
 
 class Counting(Linear):

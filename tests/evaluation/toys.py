@@ -6,7 +6,7 @@ from PIL import Image
 
 from tfadvmeta.data.episodes import EpisodeSampler, EpisodeShape
 from tfadvmeta.data.image_set import ImageSet
-from tfadvmeta.evaluation.victim import Victim
+from tfadvmeta.evaluation.robustness.target_model import TargetModel
 
 SIZE = 8
 EPSILON = 0.02  # leaves about half of the right answers of `Linear` standing
@@ -49,7 +49,7 @@ def write_toy_dataset(folder, names="abcdef", seed=0):
 
 def toy_task(classifier, ways=5, queries=6, **options):
     episode = toy_sampler(ways, queries=queries)[0]
-    return Victim(classifier, episode, **options).task(episode, (0,))
+    return TargetModel(classifier, episode, **options).task(episode, (0,))
 
 
 class Linear:

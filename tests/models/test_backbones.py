@@ -5,9 +5,9 @@ import tensorflow as tf
 from scipy import signal
 from small import SIZE, dropout_network, random_episode, small_learner
 
-from tfadvmeta.backbones import winograd
-from tfadvmeta.backbones.layers import ConvBlock, measuring
-from tfadvmeta.backbones.networks import build_network
+from tfadvmeta.encoders.convnets import build_network
+from tfadvmeta.encoders.kernels import winograd
+from tfadvmeta.encoders.layers import ConvBlock, measuring
 from tfadvmeta.errors import UserError
 
 

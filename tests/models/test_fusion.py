@@ -5,8 +5,8 @@ import pytest
 import tensorflow as tf
 from small import float64, random_episode, scramble, small_learner
 
-from tfadvmeta import fusion
-from tfadvmeta.backbones.operations import normalise
+from tfadvmeta.encoders.kernels import fusion
+from tfadvmeta.encoders.kernels.operations import normalise
 from tfadvmeta.objectives.episodic import EpisodicObjective
 
 OFTEN = 10**9

@@ -9,12 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from small import random_episode, scramble, small_learner
 
-from tfadvmeta.backbones.encoder import Features
 from tfadvmeta.classifier import ModelInfo
+from tfadvmeta.encoders.encoder import Features
 from tfadvmeta.errors import UserError
 from tfadvmeta.learners.config import GRADIENT_LEARNERS, HEADS
 from tfadvmeta.learners.neighbours import nearest, without_xla
-from tfadvmeta.serving.export import export_model
+from tfadvmeta.serving.export.job import export_model
 
 
 @pytest.fixture(scope="module", params=[*HEADS, *GRADIENT_LEARNERS])

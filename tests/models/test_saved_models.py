@@ -9,8 +9,8 @@ from small import SIZE, SMALL, dropout_network, random_episode, small_learner, w
 
 from tfadvmeta import api, export
 from tfadvmeta.classifier import ModelInfo
-from tfadvmeta.serving.export import export_model
-from tfadvmeta.store.models import load_model
+from tfadvmeta.models.loading import load_model
+from tfadvmeta.serving.export.job import export_model
 
 CLIENT = """
 import sys, numpy as np, tensorflow as tf

@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from small import random_episode, small_learner
 
-from tfadvmeta.backbones.encoder import Features
+from tfadvmeta.encoders.encoder import Features
+from tfadvmeta.learners.balance import balanced_rounds, trust
 from tfadvmeta.learners.config import HEADS
 from tfadvmeta.learners.neighbours import without_xla
-from tfadvmeta.learners.shots import balanced_rounds, trust
 
 SHOTS = np.array([2, 10, 2, 10])
 

@@ -7,9 +7,9 @@ import json
 
 from PIL import Image
 
-from tfadvmeta.evaluation import summaries
-from tfadvmeta.evaluation.intervals import over_episodes
-from tfadvmeta.reports.comparison import compare_results
+from tfadvmeta.evaluation.statistics import summaries
+from tfadvmeta.evaluation.statistics.intervals import over_episodes
+from tfadvmeta.reports.compare.rows import compare_results
 
 EPSILON = 8 / 255
 CLEAN = (0.8, 0.6, 0.7, 0.9)

@@ -4,7 +4,7 @@ import pytest
 from reports.built_results import CLEAN, EPSILON, ROBUST, compared, dataset, fingerprint, result
 from scipy import stats
 
-from tfadvmeta.reports.layout import lay_out
+from tfadvmeta.reports.compare.layout import lay_out
 
 BETTER = (0.6, 0.6, 0.4, 0.8)  # than ROBUST by 0.1, 0.2, 0.1, 0.2
 

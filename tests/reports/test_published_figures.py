@@ -3,11 +3,11 @@ import re
 import pytest
 from reports.built_results import ROBUST, compared, dataset, result
 
-from tfadvmeta.data import corruptions
-from tfadvmeta.data.benchmarks import BENCHMARKS
-from tfadvmeta.data.image_benchmarks import IMAGE_BENCHMARKS
-from tfadvmeta.reports.layout import lay_out
-from tfadvmeta.reports.papers import PUBLISHED
+from tfadvmeta.data.benchmarks import corruptions
+from tfadvmeta.data.benchmarks.image_benchmarks import IMAGE_BENCHMARKS
+from tfadvmeta.data.benchmarks.registry import BENCHMARKS
+from tfadvmeta.reports.compare.layout import lay_out
+from tfadvmeta.reports.compare.papers import PUBLISHED
 
 
 def printed(shared, paper, table):

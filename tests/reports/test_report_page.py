@@ -4,9 +4,9 @@ from html.parser import HTMLParser
 import pytest
 from reports.built_results import CLEAN, EPSILON, ROBUST, analysis, dataset, result
 
-from tfadvmeta.evaluation.table import format_range
-from tfadvmeta.reports.page import render_page
-from tfadvmeta.reports.verdict import judge
+from tfadvmeta.reports.html.page import render_page
+from tfadvmeta.reports.html.verdict import judge
+from tfadvmeta.reports.terminal import format_range
 
 NONE_LEFT = {EPSILON: (0.0,) * 4}
 

@@ -7,7 +7,15 @@ import subprocess
 import pytest
 from reports.built_results import CLEAN, EPSILON, compared, dataset, result
 
-from tfadvmeta.reports.formats import FORMATS, as_csv, as_latex, as_markdown, as_terminal, latex_text, markdown_text
+from tfadvmeta.reports.compare.formats import (
+    FORMATS,
+    as_csv,
+    as_latex,
+    as_markdown,
+    as_terminal,
+    latex_text,
+    markdown_text,
+)
 
 AWKWARD = ["<b>&_%", "=1+1", "a|b", "$x$", "[1]*", "\\end{tabular}#~^", "a\nb\x1b[2J", "--`'\"é"]
 

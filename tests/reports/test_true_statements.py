@@ -11,12 +11,12 @@ from reports.built_results import CLEAN, EPSILON, compared, dataset, result
 from reports.test_report_page import Page
 
 from tfadvmeta import api
-from tfadvmeta.evaluation.intervals import over_episodes
-from tfadvmeta.evaluation.skipped_checks import skipped_checks
-from tfadvmeta.evaluation.table import format_result
-from tfadvmeta.reports.formats import FORMATS
+from tfadvmeta.evaluation.robustness.skipped_checks import skipped_checks
+from tfadvmeta.evaluation.statistics.intervals import over_episodes
+from tfadvmeta.reports.compare.formats import FORMATS
+from tfadvmeta.reports.html.verdict import judge
 from tfadvmeta.reports.loading import load_result
-from tfadvmeta.reports.verdict import judge
+from tfadvmeta.reports.terminal import format_result
 
 STORED = Path(__file__).parents[1] / "stored"
 

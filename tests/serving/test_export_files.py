@@ -16,7 +16,7 @@ from small import SIZE, small_learner
 from tfadvmeta import api, export
 from tfadvmeta.classifier import ModelInfo
 from tfadvmeta.errors import UserError
-from tfadvmeta.serving.export import export_model
+from tfadvmeta.serving.export.job import export_model
 
 PHOTOS = np.random.default_rng(0).integers(0, 256, (4, SIZE, SIZE, 3), np.uint8)
 LARGE = np.random.default_rng(1).integers(0, 256, (50, 70, 3), np.uint8)

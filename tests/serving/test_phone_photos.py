@@ -11,8 +11,8 @@ from PIL import Image, ImageCms, PngImagePlugin
 from small import SIZE
 
 from tfadvmeta import api
-from tfadvmeta.data.decoding import decode_image
-from tfadvmeta.serving.file_decoding import from_bytes
+from tfadvmeta.data.images.decoding import decode_image
+from tfadvmeta.serving.export.file_decoding import from_bytes
 
 PICTURE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (4, 5, 3), np.uint8)).resize((150, 100))
 DISPLAY_P3 = [(0.51512, 0.24120, -0.00105), (0.29198, 0.69225, 0.04189), (0.15710, 0.06657, 0.78407)]

@@ -8,7 +8,7 @@ from small import SIZE, scramble, small_learner
 
 from tfadvmeta import api
 from tfadvmeta.classifier import ModelInfo
-from tfadvmeta.data.decoding import read_image
+from tfadvmeta.data.images.decoding import read_image
 from tfadvmeta.errors import UserError
 from tfadvmeta.serving import adapted
 

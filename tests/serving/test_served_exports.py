@@ -11,8 +11,8 @@ from small import SIZE, random_episode
 from tensorflow.core.protobuf import saved_model_pb2
 
 from tfadvmeta import api, export
-from tfadvmeta.data.decoding import decode_image
-from tfadvmeta.serving.file_decoding import from_bytes
+from tfadvmeta.data.images.decoding import decode_image
+from tfadvmeta.serving.export.file_decoding import from_bytes
 
 # As TensorFlow Serving does: a session on the "serve" graph, fed and fetched by the names in a signature.
 CLIENT = """

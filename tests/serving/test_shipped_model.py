@@ -11,12 +11,12 @@ import pytest
 from small import write_colour_classes
 
 from tfadvmeta import api, predict
+from tfadvmeta.common.flagfiles import preset_settings
 from tfadvmeta.errors import UserError
-from tfadvmeta.flagfiles import preset_settings
-from tfadvmeta.store.models import load_model
-from tfadvmeta.store.places import SHIPPED_FOLDER
-from tfadvmeta.store.run_folder import RunFolder, binding_settings
+from tfadvmeta.models.loading import load_model
+from tfadvmeta.models.names import SHIPPED_FOLDER
 from tfadvmeta.training.config import TrainConfig
+from tfadvmeta.training.run_folder import RunFolder, binding_settings
 
 ROOT = Path(__file__).resolve().parents[2]
 

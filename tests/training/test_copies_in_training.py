@@ -6,7 +6,7 @@ from photos import brightened, photo, write_photos
 
 from tfadvmeta import api, finetune
 from tfadvmeta.training.config import TrainConfig
-from tfadvmeta.training.datasets import load_datasets, training_tasks, validation_tasks
+from tfadvmeta.training.setup.datasets import load_datasets, training_tasks, validation_tasks
 
 EPISODES = {"method": "nt", "learner": "cosine", "ways": 2, "shots": 1, "queries": 2, "image_size": 16}
 ORDINARY = {"method": "nt", "learner": "linear", "image_size": 16}

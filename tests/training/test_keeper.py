@@ -8,13 +8,13 @@ import pytest
 import tensorflow as tf
 
 from tfadvmeta.errors import UserError
-from tfadvmeta.store.checkpoints import Checkpoint, Damaged, load_checkpoint
-from tfadvmeta.store.run_folder import RunFolder
-from tfadvmeta.training.keeper import Keeper
+from tfadvmeta.models.checkpoints import Checkpoint, Damaged, load_checkpoint
+from tfadvmeta.training.checkpoints import CheckpointSaver
+from tfadvmeta.training.run_folder import RunFolder
 
 
 def keeper_of(run):
-    return Keeper(run, {"weight": tf.Variable([0.0, 0.0])}, {"optimizer0": tf.Variable(0)})
+    return CheckpointSaver(run, {"weight": tf.Variable([0.0, 0.0])}, {"optimizer0": tf.Variable(0)})
 
 
 def advance(keeper, step, best=False):

@@ -7,9 +7,9 @@ import tensorflow as tf
 from small import float64, random_episode, scramble, small_learner
 
 from tfadvmeta.attacks.scores import cross_entropy
-from tfadvmeta.backbones.layers import ConvBlock
+from tfadvmeta.encoders.layers import ConvBlock
+from tfadvmeta.learners import recompute
 from tfadvmeta.learners.maml import descend
-from tfadvmeta.objectives import recompute
 from tfadvmeta.objectives.episodic import EpisodicObjective
 
 SEED = tf.constant([1, 2], tf.int64)

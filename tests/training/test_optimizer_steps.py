@@ -7,10 +7,10 @@ from tfadvmeta.errors import UserError
 from tfadvmeta.learners.build import build_learner
 from tfadvmeta.objectives.base import Loss
 from tfadvmeta.objectives.episodic import EpisodicObjective
-from tfadvmeta.training.assembly import assemble
 from tfadvmeta.training.config import TrainConfig
 from tfadvmeta.training.optimizers import build_optimizer
 from tfadvmeta.training.schedule import schedule_factor
+from tfadvmeta.training.setup.parts import assemble
 from tfadvmeta.training.step import Stepper
 
 SEED = np.array([0, 0], np.int64)

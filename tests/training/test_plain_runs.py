@@ -15,7 +15,7 @@ from tfadvmeta.data.augmentation import VIEWS, augment
 from tfadvmeta.data.batches import ImageBatches
 from tfadvmeta.data.sources import load_images, load_split
 from tfadvmeta.learners.config import HEADS
-from tfadvmeta.store.models import load_run
+from tfadvmeta.models.loading import load_learner
 from tfadvmeta.training.finetune_config import FinetuneConfig
 from tfadvmeta.training.optimizers import build_optimizer
 from tfadvmeta.training.schedule import schedule_factor
@@ -46,12 +46,12 @@ def whole(data, tmp_path_factory):
 
 
 def encoder_values(run):
-    return [variable.numpy() for variable in load_run(run)[0].encoder_variables.values()]
+    return [variable.numpy() for variable in load_learner(run)[0].encoder_variables.values()]
 
 
 @pytest.mark.parametrize("head", HEADS)
 def test_a_whole_class_encoder_works_under_every_head(whole, data, head):
-    model, info = load_run(whole, head)
+    model, info = load_learner(whole, head)
     test = load_split(str(data), "test", data_dir=None, image_size=16)
     images, labels = test.pixels(np.arange(30)), test.labels
     logits = model.logits(model.adapt(images[::2], labels[::2], 5), images[1::2])
@@ -61,7 +61,7 @@ def test_a_whole_class_encoder_works_under_every_head(whole, data, head):
 
 def test_another_head_on_a_maml_run_normalises_by_the_support_set():
     """Such a run stores no moments. Measured ones make the logits blind to the scale of the first kernel."""
-    model, episode = load_run(STORED / "metasgd", "cosine")[0], random_episode()
+    model, episode = load_learner(STORED / "metasgd", "cosine")[0], random_episode()
     before = model.logits(model.adapt(*episode[:2], 3), episode.query_images)
     model.encoder.weights[0].assign(3 * model.encoder.weights[0])
     np.testing.assert_allclose(model.logits(model.adapt(*episode[:2], 3), episode.query_images), before, atol=0.02)
@@ -84,7 +84,7 @@ def test_finetuning_learns_the_folder_and_remembers_both_sets(whole, photos, tmp
     source = shutil.copytree(whole, tmp_path / "source")
     usual = flags(model=source, dataset=photos, run_dir=tmp_path / "run", batch_size=16, attack_steps=1, epsilon=0.004)
     assert finetune.main([*usual, "--epochs=10"]) == 0
-    model, info = load_run(tmp_path / "run")
+    model, info = load_learner(tmp_path / "run")
     known, test = (load_images(str(photos), split, data_dir=None, image_size=16) for split in ("train", "test"))
     assert json.loads((tmp_path / "run" / "run.json").read_text())["config"]["steps"] == -(
         -10 * len(known.labels) // 16
@@ -104,19 +104,19 @@ def test_linear_only_leaves_the_encoder_as_it_was(whole, photos, tmp_path):
     assert finetune.main([*settings, "--linear_only"]) == 0
     for ours, theirs in zip(encoder_values(tmp_path), encoder_values(whole), strict=True):
         np.testing.assert_array_equal(ours, theirs)
-    assert load_run(tmp_path)[0].own["class_bias"].numpy().any()
+    assert load_learner(tmp_path)[0].own["class_bias"].numpy().any()
 
 
 def test_a_maml_encoder_gets_moments_from_the_new_images(photos, tmp_path):
     settings = flags(model=STORED / "metasgd", dataset=photos, run_dir=tmp_path, steps=1, validate_every=0)
     assert finetune.main([*settings, "--linear_only", "--method=whole_nt"]) == 0
-    assert all(variable.numpy().std() > 0 for variable in load_run(tmp_path)[0].encoder.moments)
+    assert all(variable.numpy().std() > 0 for variable in load_learner(tmp_path)[0].encoder.moments)
 
 
 def test_an_episodic_run_starts_from_another(whole, data, tmp_path):
     settings = SMALL | {"method": "nt", "learning_rate": 0, "steps": 1, "validate_every": 0, "width": 64}
     assert train.main(flags(**settings, dataset=data, run_dir=tmp_path, init_from=whole)) == 0
-    ours, theirs = load_run(tmp_path)[0].encoder, load_run(whole)[0].encoder
+    ours, theirs = load_learner(tmp_path)[0].encoder, load_learner(whole)[0].encoder
     assert (ours.positions, theirs.positions) == (16, 1)
     for first, second in zip(ours.weights, theirs.weights, strict=True):
         np.testing.assert_array_equal(first, second)

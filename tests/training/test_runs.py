@@ -15,8 +15,8 @@ from training.outcomes import assert_same_run, flags, record
 
 from tfadvmeta import api, train
 from tfadvmeta.errors import UserError
-from tfadvmeta.store.models import load_run
-from tfadvmeta.store.run_folder import RunFolder
+from tfadvmeta.models.loading import load_learner
+from tfadvmeta.training.run_folder import RunFolder
 from tfadvmeta.training.step import Stepper
 
 
@@ -52,7 +52,7 @@ def test_the_run_folder_records_everything(finished):
     assert {"tfadvmeta", "tensorflow", "keras", "python"} <= set(kept["versions"])
     validations = progress(finished)["validations"]
     assert [entry["step"] for entry in validations] == [2, 4]
-    _, info = load_run(finished)
+    _, info = load_learner(finished)
     assert info.step == max(validations, key=lambda entry: (entry["clean"] + entry["robust"], entry["step"]))["step"]
     assert info.calibration["temperature"] > 0
     assert info.train_classes == tuple(f"train hue {index}" for index in range(5))
@@ -171,7 +171,7 @@ def test_a_model_at_chance_is_called_out(data, tmp_path, capsys):
 def test_damaged_runs_are_named(run, name, content, message):
     (run / name).write_bytes(content)
     with pytest.raises(UserError, match=message):
-        load_run(run)
+        load_learner(run)
 
 
 def test_a_run_of_the_first_release_is_extended(tmp_path):

@@ -9,7 +9,7 @@ from small import write_colour_classes
 from training.outcomes import flags, record
 
 from tfadvmeta import train
-from tfadvmeta.store.models import load_run
+from tfadvmeta.models.loading import load_learner
 
 TAUGHT = {"method": "taught", "backbone": "resnet9", "optimizer": "muon", "batch_size": 4, "validate_every": 0}
 TAUGHT |= {"attack_steps": 1, "teacher_steps": 3, "teacher_rate": 0.05, "turned": 0.5}
@@ -24,7 +24,7 @@ def run(data, tmp_path_factory):
 
 def assert_holds_teacher(run, teacher):
     saved = np.load(run / "latest.npz")
-    for name, variable in load_run(teacher)[0].encoder_variables.items():
+    for name, variable in load_learner(teacher)[0].encoder_variables.items():
         np.testing.assert_array_equal(saved[f"teacher_{name}"], variable)
         assert not np.array_equal(saved[name], variable)
 
@@ -55,6 +55,6 @@ def test_an_ordinary_classifiers_teacher_sees_only_its_training_images(tmp_path)
 
 def test_the_teacher_starts_where_the_student_does(data, run, tmp_path):
     assert train.main(flags(data, tmp_path, **TAUGHT | {"teacher_rate": 1e-9}, init_from=run, steps=1)) == 0
-    teacher, origin = (load_run(folder)[0].encoder for folder in (tmp_path / "teacher", run))
+    teacher, origin = (load_learner(folder)[0].encoder for folder in (tmp_path / "teacher", run))
     for ours, theirs in zip(teacher.weights, origin.weights, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-5)

@@ -14,7 +14,7 @@ from processes import APART, adjacent_free_ports, loopback_cluster, on_both_tran
 from training.outcomes import assert_same_run, flags, record
 
 from tfadvmeta import train
-from tfadvmeta.training.sharing import Deal
+from tfadvmeta.cluster.sharding import Sharding
 
 TRAINING = "worker_jobs:training"
 LAUNCHER = Path(__file__).resolve().parents[2] / "scripts" / "launch.py"
@@ -24,16 +24,18 @@ MDAT = {"tasks_per_step": 3, "steps": 6, "validate_every": 3}
 @settings(derandomize=True, database=None, deadline=None, max_examples=50)
 @given(st.integers(1, 40), st.lists(st.integers(1, 4), min_size=1, max_size=5))
 def test_each_task_is_dealt_once_and_no_device_gets_two_more_than_another(tasks, devices):
-    shares = [Deal(tasks, devices).share(worker) for worker in range(len(devices))]
+    shares = [Sharding(tasks, devices).share(worker) for worker in range(len(devices))]
     assert sorted(sum(shares, [])) == list(range(tasks)) and shares[0][0] == 0
     loads = [len(share[device::count]) for share, count in zip(shares, devices, strict=True) for device in range(count)]
     assert max(loads) - min(loads) <= 1
 
 
 def test_idle_devices_are_pointed_out():
-    assert Deal(4, [1]).describe() is None
-    assert Deal(1, [4]).describe() == "Training on 1 of 4 devices. A run with --tasks_per_step=4 would use them all."
-    assert "--tasks_per_step=4 or 6 would divide" in Deal(5, [1, 1]).describe()
+    assert Sharding(4, [1]).describe() is None
+    assert (
+        Sharding(1, [4]).describe() == "Training on 1 of 4 devices. A run with --tasks_per_step=4 would use them all."
+    )
+    assert "--tasks_per_step=4 or 6 would divide" in Sharding(5, [1, 1]).describe()
 
 
 @pytest.fixture(scope="module")

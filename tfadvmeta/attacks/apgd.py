@@ -5,7 +5,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tfadvmeta.attacks.balls import Ball
-from tfadvmeta.attacks.search import Budget, Found, Move, Probe, Reading, choose, per_row, run
+from tfadvmeta.attacks.search import Budget, Move, Probe, Reading, SearchResult, choose, per_row, run
 
 FRESH_SHARE = 0.75  # of a step; the rest repeats the step before
 RISING_SHARE = 0.75  # of a window's steps must raise the score, or the step size halves
@@ -34,7 +34,7 @@ def checkpoint_windows(steps: tf.Tensor) -> tf.Tensor:
     return tf.maximum(first - shrink * tf.range(steps), floor)
 
 
-def apgd(probe: Probe, clean: tf.Tensor, start: tf.Tensor, ball: Ball, budget: Budget) -> Found:
+def apgd(probe: Probe, clean: tf.Tensor, start: tf.Tensor, ball: Ball, budget: Budget) -> SearchResult:
     """The published attack has `step_size` 2ε and a `patience` beyond `steps`.
 
     With less patience, an image is given up once, step after step, even a linear score would leave it well short

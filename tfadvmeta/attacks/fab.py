@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from tfadvmeta.attacks.balls import PIXEL_AXES, Ball
-from tfadvmeta.attacks.search import Budget, Found, Move, Probe, Reading, choose, per_row, run
+from tfadvmeta.attacks.search import Budget, Move, Probe, Reading, SearchResult, choose, per_row, run
 
 OVERSHOOT = 1.05
 LARGEST_PULL = 0.1  # towards the clean image
@@ -27,7 +27,7 @@ def smallest_move(images: tf.Tensor, slope: tf.Tensor, change: tf.Tensor) -> tf.
     return direction * tf.minimum(length, room)
 
 
-def fab(probe: Probe, clean: tf.Tensor, start: tf.Tensor, ball: Ball, budget: Budget) -> Found:
+def fab(probe: Probe, clean: tf.Tensor, start: tf.Tensor, ball: Ball, budget: Budget) -> SearchResult:
     """`probe.climb` scores one rival's lead. The iterates leave the ball by design; only those inside it count."""
 
     def read(images: tf.Tensor, rows: tf.Tensor) -> Reading:

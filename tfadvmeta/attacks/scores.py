@@ -36,16 +36,17 @@ def kl_divergence(logits: tf.Tensor, other_logits: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(tf.exp(log_p) * (log_p - tf.nn.log_softmax(other_logits)), -1)
 
 
-def nt_xent(embeddings: tf.Tensor, positives: tf.Tensor, same_view: tf.Tensor, temperature: float) -> tf.Tensor:
-    """Contrastive loss of each row against its row of `positives`; all [n, features].
+def nt_xent(anchors: tf.Tensor, keys: tf.Tensor, views: int, temperature: float) -> tf.Tensor:
+    """Returns each anchor's contrastive loss, summed over the other views of its image.
 
-    The negatives are the other rows of `positives` and of `same_view`.
+    `keys` is [views · images, features], view by view. Anchor i stands in for key i, which is left out of its loss.
     """
-    anchors, positives, same_view = (tf.math.l2_normalize(x, -1) for x in (embeddings, positives, same_view))
-    count = tf.shape(anchors)[0]
-    own_row = tf.eye(count, dtype=anchors.dtype) * 1e4
-    across, within = (tf.matmul(anchors, keys, transpose_b=True) for keys in (positives, same_view))
-    return cross_entropy(tf.concat([across, within - own_row], 1) / temperature, tf.range(count))
+    anchors, keys = tf.math.l2_normalize(anchors, -1), tf.math.l2_normalize(keys, -1)
+    count, images = tf.shape(anchors)[0], tf.shape(keys)[0] // views
+    own = tf.eye(count, tf.shape(keys)[0], dtype=keys.dtype)
+    positives = tf.tile(tf.eye(images, dtype=keys.dtype), [views, views])[:count] - own
+    cosines = tf.matmul(anchors, keys, transpose_b=True)
+    return -tf.reduce_sum(positives * tf.nn.log_softmax((cosines - 1e4 * own) / temperature), -1)
 
 
 ALL_RIVALS = -1

@@ -44,13 +44,13 @@ class Move(NamedTuple):
     promising: tf.Tensor | bool = False
 
 
-class Found(NamedTuple):
+class SearchResult(NamedTuple):
     images: tf.Tensor  # the iterate with the highest margin, so any misclassified iterate counts
     margin: tf.Tensor
     promising: tf.Tensor  # the search ended while the slope still pointed past the decision boundary
 
 
-Search = Callable[[Probe, tf.Tensor, tf.Tensor, Ball, Budget], Found]  # (probe, clean, start, ball, budget)
+Search = Callable[[Probe, tf.Tensor, tf.Tensor, Ball, Budget], SearchResult]  # (probe, clean, start, ball, budget)
 
 
 def per_row(values: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
@@ -69,19 +69,21 @@ def run(
     start: tf.Tensor,
     memory: Any,
     steps: tf.Tensor,
-) -> Found:
+) -> SearchResult:
     """Reads `start` and `steps` further iterates, each made by `advance(step, clean, images, reading, memory)`.
 
     The loop ends with its last image, so the model never sees an empty batch, on which oneDNN aborts.
     """
 
-    def body(step: tf.Tensor, active: tuple[Any, ...], found: Found) -> tuple[tf.Tensor, tuple[Any, ...], Found]:
+    def body(
+        step: tf.Tensor, active: tuple[Any, ...], found: SearchResult
+    ) -> tuple[tf.Tensor, tuple[Any, ...], SearchResult]:
         rows, own_clean, images, own_memory = active
         reading = read(images, rows)
         move = advance(step, own_clean, images, reading, own_memory)
         better = tf.where(reading.margin > tf.gather(found.margin, rows))[:, 0]
         places = tf.gather(rows, better)[:, None]
-        found = Found(
+        found = SearchResult(
             tf.tensor_scatter_nd_update(found.images, places, tf.gather(images, better)),
             tf.tensor_scatter_nd_update(found.margin, places, tf.gather(reading.margin, better)),
             tf.tensor_scatter_nd_update(found.promising, rows[:, None], ~reading.finished & move.promising),
@@ -91,7 +93,7 @@ def run(
         return step + 1, active, found
 
     count = tf.shape(clean)[0]
-    nothing = Found(clean, tf.fill([count], float("-inf")), tf.zeros([count], tf.bool))
+    nothing = SearchResult(clean, tf.fill([count], float("-inf")), tf.zeros([count], tf.bool))
     first = (tf.constant(0), (tf.range(count), clean, start, memory), nothing)
     any_rows = tf.nest.map_structure(lambda x: tf.TensorShape([None, *x.shape[1:]] if x.shape.rank else []), first)
     return tf.while_loop(
@@ -103,7 +105,7 @@ def run(
     )[2]
 
 
-def fixed_steps(probe: Probe, clean: tf.Tensor, start: tf.Tensor, ball: Ball, budget: Budget) -> Found:
+def fixed_steps(probe: Probe, clean: tf.Tensor, start: tf.Tensor, ball: Ball, budget: Budget) -> SearchResult:
     """PGD that stops at an image's first misclassified iterate."""
 
     def advance(_: tf.Tensor, clean: tf.Tensor, images: tf.Tensor, reading: Reading, memory: Any) -> Move:

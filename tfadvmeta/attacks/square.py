@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from tfadvmeta.attacks.balls import Ball
-from tfadvmeta.attacks.search import Budget, Found, Move, Probe, Reading, choose, run
+from tfadvmeta.attacks.search import Budget, Move, Probe, Reading, SearchResult, choose, run
 
 FIRST_AREA = 0.8  # of the image
 HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)  # the steps after which the area halves
@@ -19,7 +19,7 @@ def _signs(images: tf.Tensor, pixel_shape: list[int], seed: tf.Tensor) -> tf.Ten
     return tf.where(tf.random.stateless_uniform(shape, seed, alg="philox") < 0.5, -1.0, 1.0)
 
 
-def square(probe: Probe, clean: tf.Tensor, start: tf.Tensor, ball: Ball, budget: Budget) -> Found:
+def square(probe: Probe, clean: tf.Tensor, start: tf.Tensor, ball: Ball, budget: Budget) -> SearchResult:
     """Begins at random stripes, or continues from `start` where `budget.elapsed` steps have been taken."""
     height, width, channels = clean.shape[-3:]
 

@@ -1,10 +1,8 @@
 """Runs a job from the command line: one flag for each field of its settings, and errors as one line."""
 
-import dataclasses
 import io
 import os
 import sys
-import textwrap
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -12,10 +10,11 @@ from typing import Any, TypeVar
 
 from absl import flags
 
-from tfadvmeta import flagfiles
+from tfadvmeta.cli.help import help_text
+from tfadvmeta.common import flagfiles
+from tfadvmeta.common.outputs import check_outputs
+from tfadvmeta.common.settings import Settings, unknown_setting
 from tfadvmeta.errors import UserError
-from tfadvmeta.outputs import check_outputs
-from tfadvmeta.settings import Settings, unknown_setting
 
 S = TypeVar("S", bound=Settings)
 
@@ -24,9 +23,9 @@ def parse(kind: type[S], arguments: Sequence[str], positional: str | None = None
     """`positional` names the field that takes the arguments that are not flags."""
     values = flags.FlagValues()
     values.set_gnu_getopt()
-    for field in dataclasses.fields(kind):
+    for name, field in kind.model_fields.items():
         define = flags.DEFINE_boolean if isinstance(field.default, bool) else flags.DEFINE_string
-        define(field.name, None, field.metadata["help"], flag_values=values)
+        define(name, None, field.description, flag_values=values)
     read: list[Path] = []
     try:
         rest = values(["tfadvmeta", *flagfiles.expand(arguments, read=read)])[1:]
@@ -45,30 +44,15 @@ def parse(kind: type[S], arguments: Sequence[str], positional: str | None = None
     return config
 
 
-def help_text(kind: type[Settings], usage: str, full: bool) -> str:
-    lines = [usage.strip(), ""]
-    fields = dataclasses.fields(kind)
-    shown = [field for field in fields if full or field.metadata["main"]]
-    width = max(len(field.name) for field in shown) + 6
-    for field in shown:
-        text = field.metadata["help"]
-        if field.metadata["choices"]:
-            text += f" One of: {', '.join(field.metadata['choices'])}."
-        if field.default not in (None, "", ()):
-            default = ",".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
-            text += f" [{default:.4g}]" if isinstance(default, float) else f" [{default}]"
-        lines += textwrap.wrap(
-            text, 100, initial_indent=f"  --{field.name}".ljust(width), subsequent_indent=" " * width
-        )
-    if len(shown) < len(fields):
-        lines += ["", f"--helpfull lists {len(fields) - len(shown)} more flags."]
-    return "\n".join(lines)
-
-
 def run(
-    kind: type[S], job: Callable[[S], Any], usage: str, arguments: Sequence[str] | None, positional: str | None = None
+    kind: type[S],
+    job: Callable[[S], Any],
+    usage: str,
+    arguments: Sequence[str] | None,
+    positional: str | None = None,
+    appendix: Callable[[bool], str] = lambda full: "",
 ) -> int:
-    """Returns the exit status."""
+    """Returns the exit status. `appendix` gives the end of the help."""
     arguments = sys.argv[1:] if arguments is None else arguments
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show must not end a run
@@ -76,7 +60,8 @@ def run(
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         if {"-h", "--help", "--helpfull"} & set(arguments):
-            print(help_text(kind, usage, full="--helpfull" in arguments))
+            full = "--helpfull" in arguments
+            print(help_text(kind, usage, full) + appendix(full))
         else:
             job(parse(kind, arguments, positional))
         sys.stdout.flush()

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from tfadvmeta.files import existing
-from tfadvmeta.store.places import model_folder
+from tfadvmeta.common.files import existing
+from tfadvmeta.models.names import model_folder
 
 
 def require_paths(

@@ -5,7 +5,7 @@ import math
 
 import tensorflow as tf
 
-from tfadvmeta.data import filters
+from tfadvmeta.data.images import filters
 
 _MAX_LOG_ASPECT = math.log(4 / 3)
 _JITTER_RANGE = 0.4  # of brightness, contrast and saturation, either way, at strength 1

@@ -12,7 +12,7 @@ class ImageBatches:
     """Shuffled passes over a set, end to end. `batches[n]` is a pure function of (seed, n), and has no support set."""
 
     def __init__(self, image_set: ImageSet, size: int, seed: int) -> None:
-        self.image_set, self.size = image_set, size
+        self.image_set, self.size, self.seed = image_set, size, seed
         count = len(image_set.labels)
         self._order = functools.lru_cache(2)(lambda epoch: np.random.default_rng([seed, epoch, 2]).permutation(count))
 

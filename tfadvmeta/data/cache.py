@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from filelock import FileLock
 
-from tfadvmeta.data import pixel_file
+from tfadvmeta.common.files import replacing, write_text
 from tfadvmeta.data.image_set import ImageSet
+from tfadvmeta.data.images import pixel_file
 from tfadvmeta.errors import UserError
-from tfadvmeta.files import replacing, write_text
 
 _FORMAT = 2  # raise it when the same source would give other pixels
 _COMPUTED_FORMAT = 2  # raise it when the same pixels would give other arrays in `computed_once`

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfadvmeta.common.text import first_few
 from tfadvmeta.data.image_set import ImageSet
-from tfadvmeta.data.messages import first_few
 from tfadvmeta.errors import UserError
 
 

@@ -15,10 +15,10 @@ from PIL import Image
 from scipy import fft
 from scipy.cluster.hierarchy import DisjointSet
 
+from tfadvmeta.common.text import first_few
 from tfadvmeta.data.cache import computed_once
-from tfadvmeta.data.decoding import resized
 from tfadvmeta.data.image_set import ImageSet
-from tfadvmeta.data.messages import first_few
+from tfadvmeta.data.images.decoding import resized
 
 _DIGEST_BYTES = 6  # a chance match between 10,000 and 50,000 images has odds of 2 in a million
 THUMBNAIL_SIZE = 32  # the image size at which patterns and pixels are compared

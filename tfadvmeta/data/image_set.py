@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tfadvmeta.data.pixel_file import PixelFile
+from tfadvmeta.data.images.pixel_file import PixelFile
 
 SPLITS = ("train", "val", "test")
 CONTENT_KEY = "content:"  # begins a class key that is a digest of the class's files

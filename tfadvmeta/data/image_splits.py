@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfadvmeta.common.text import first_few
 from tfadvmeta.data import holdout
 from tfadvmeta.data.cache import EmptySource, Source, digest_of, load_cached
-from tfadvmeta.data.image_files import file_source
 from tfadvmeta.data.image_set import ImageSet
-from tfadvmeta.data.listing import UNSPLIT, Classes, MissingSplit, pooled
-from tfadvmeta.data.messages import first_few
+from tfadvmeta.data.images.files import file_source
+from tfadvmeta.data.layouts.listing import UNSPLIT, Classes, MissingSplit, pooled
 from tfadvmeta.errors import UserError
 
 

@@ -7,20 +7,21 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from tfadvmeta.data import corruptions, glyphs, manifests
-from tfadvmeta.data.benchmark_source import benchmark_source
-from tfadvmeta.data.benchmarks import BENCHMARKS
+from tfadvmeta.common.files import public_name
+from tfadvmeta.data.benchmarks import corruptions, glyphs
+from tfadvmeta.data.benchmarks.finding import benchmark_source
+from tfadvmeta.data.benchmarks.image_benchmarks import IMAGE_BENCHMARKS
+from tfadvmeta.data.benchmarks.registry import BENCHMARKS
 from tfadvmeta.data.cache import load_cached
-from tfadvmeta.data.folders import read_folder, why_no_labels
-from tfadvmeta.data.image_benchmarks import IMAGE_BENCHMARKS
-from tfadvmeta.data.image_files import file_source
 from tfadvmeta.data.image_set import SPLITS, ImageSet, class_keys
 from tfadvmeta.data.image_splits import ImageSplits, listed_splits, load_part
-from tfadvmeta.data.listing import SPLIT_SPELLINGS, UNSPLIT, Listing, MissingSplit, pooled, select_split
-from tfadvmeta.data.packed import why_unread
-from tfadvmeta.data.walking import data_folder
+from tfadvmeta.data.images.files import file_source
+from tfadvmeta.data.layouts import manifests
+from tfadvmeta.data.layouts.folders import read_folder, why_no_labels
+from tfadvmeta.data.layouts.listing import SPLIT_SPELLINGS, UNSPLIT, Listing, MissingSplit, pooled, select_split
+from tfadvmeta.data.layouts.packed import why_unread
+from tfadvmeta.data.layouts.walking import data_folder
 from tfadvmeta.errors import UserError
-from tfadvmeta.files import public_name
 
 __all__ = [
     "MissingSplit",

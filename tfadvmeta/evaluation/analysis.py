@@ -5,16 +5,16 @@ import tensorflow as tf
 
 from tfadvmeta.attacks import scores
 from tfadvmeta.attacks.pgd import Score, own_graph, score_slope
-from tfadvmeta.evaluation import stages
 from tfadvmeta.evaluation.config import LARGE_IMAGE
-from tfadvmeta.evaluation.exams import Exam
+from tfadvmeta.evaluation.evaluator import Evaluator
 from tfadvmeta.evaluation.gallery import gallery
-from tfadvmeta.evaluation.plan import Plan, worst
 from tfadvmeta.evaluation.result import Analysis, Cka, DatasetResult, EpsilonCurve, LossSurface
-from tfadvmeta.evaluation.siege import Outcome, attack_queries
-from tfadvmeta.evaluation.statistics import f_beta, linear_cka
-from tfadvmeta.evaluation.trial import Trial
-from tfadvmeta.evaluation.victim import Task
+from tfadvmeta.evaluation.robustness import stages
+from tfadvmeta.evaluation.robustness.progress import AttackOutcome, attack_queries
+from tfadvmeta.evaluation.robustness.suites import Plan, worst
+from tfadvmeta.evaluation.robustness.target_model import AdaptedEpisode
+from tfadvmeta.evaluation.statistics.metrics import f_beta, linear_cka
+from tfadvmeta.evaluation.test_sets.kinds import TestSet
 
 CURVE_RADII = (0, 0.25, 0.5, 1, 1.5, 2)  # in units of the main epsilon
 CURVE_QUERIES = 300  # four usual episodes
@@ -26,37 +26,37 @@ CKA_STEPS = 10
 TEMPERATURE = 0.5
 
 
-def analyse(trial: Trial, result: DatasetResult) -> Analysis:
-    exam = trial.exam
-    queries, per_task = CURVE_QUERIES // (4 if exam.image_size > LARGE_IMAGE else 1), len(exam[0].query_labels)
-    tasks = [trial.task(number) for number in range(min(len(exam), -(-queries // per_task), CURVE_TASKS))]
-    epsilon, plan, names = trial.main_epsilon(), _curve_plan(trial), exam.class_names
+def analyse(evaluator: Evaluator, result: DatasetResult) -> Analysis:
+    test_set = evaluator.test_set
+    queries, per_task = CURVE_QUERIES // (4 if test_set.image_size > LARGE_IMAGE else 1), len(test_set[0].query_labels)
+    tasks = [evaluator.task(number) for number in range(min(len(test_set), -(-queries // per_task), CURVE_TASKS))]
+    epsilon, plan, names = evaluator.main_epsilon(), _curve_plan(evaluator), test_set.class_names
     outcome = attack_queries(tasks[0], epsilon, plan.stages)
     class_names = [names[index] for index in tasks[0].episode.classes]
     clean = result["clean"]["accuracy"]
     return {
         "epsilon": epsilon,
-        "accuracy_curve": accuracy_curve(exam, tasks, epsilon, plan),
+        "accuracy_curve": accuracy_curve(test_set, tasks, epsilon, plan),
         "f_beta_curves": [
             {"epsilon": row["epsilon"], "betas": BETAS, "values": [f_beta(clean, row["accuracy"], b) for b in BETAS]}
             for row in result["robust"]
         ],
         "loss_surfaces": loss_surfaces(tasks[0], outcome, epsilon, class_names),
-        "cka": feature_similarity(tasks[0], epsilon) if "no_gradients" not in trial.checks else None,
+        "cka": feature_similarity(tasks[0], epsilon) if "no_gradients" not in evaluator.checks else None,
         "gallery": gallery(tasks[0], outcome, epsilon, class_names),
     }
 
 
-def _curve_plan(trial: Trial) -> Plan:
+def _curve_plan(evaluator: Evaluator) -> Plan:
     """`worst` stands in for AutoAttack, which would take longer than the evaluation itself, and for `none`."""
-    if trial.plan.attack not in ("autoattack", "none"):
-        return trial.plan
-    if "no_gradients" in trial.checks:
-        return Plan("square", [stages.square_stage(trial.config.square_queries)], [])
-    return worst(trial.config, trial.failed())
+    if evaluator.plan.attack not in ("autoattack", "none"):
+        return evaluator.plan
+    if "no_gradients" in evaluator.checks:
+        return Plan("square", [stages.square_stage(evaluator.config.square_queries)], [])
+    return worst(evaluator.config, evaluator.failed())
 
 
-def accuracy_curve(exam: Exam, tasks: list[Task], epsilon: float, plan: Plan) -> EpsilonCurve:
+def accuracy_curve(test_set: TestSet, tasks: list[AdaptedEpisode], epsilon: float, plan: Plan) -> EpsilonCurve:
     radii = [share * epsilon for share in CURVE_RADII]
     marks: list[list[np.ndarray]] = [[] for _ in radii]
     for task in tasks:
@@ -68,12 +68,14 @@ def accuracy_curve(exam: Exam, tasks: list[Task], epsilon: float, plan: Plan) ->
             outcome = outcome._replace(by_attack=dict.fromkeys(outcome.by_attack, outcome.standing))
     return {
         "attack": plan.attack,
-        "episodes": len(exam.values(marks[0])),
-        "points": [{"epsilon": radius, **exam.accuracy(row)} for radius, row in zip(radii, marks, strict=True)],
+        "episodes": len(test_set.values(marks[0])),
+        "points": [{"epsilon": radius, **test_set.accuracy(row)} for radius, row in zip(radii, marks, strict=True)],
     }
 
 
-def loss_surfaces(task: Task, outcome: Outcome, epsilon: float, class_names: list[str]) -> list[LossSurface]:
+def loss_surfaces(
+    task: AdaptedEpisode, outcome: AttackOutcome, epsilon: float, class_names: list[str]
+) -> list[LossSurface]:
     ball, random = task.ball(epsilon), np.random.default_rng(task.seed)
     surfaces: list[LossSurface] = []
     for row in np.flatnonzero(task.correct)[:SURFACES]:
@@ -96,9 +98,9 @@ def loss_surfaces(task: Task, outcome: Outcome, epsilon: float, class_names: lis
     return surfaces
 
 
-def feature_similarity(task: Task, epsilon: float) -> Cka | None:
+def feature_similarity(task: AdaptedEpisode, epsilon: float) -> Cka | None:
     """Both attacks take all their steps, so that the features move as far as the radius lets them."""
-    classifier, ball, count = task.victim.classifier, task.ball(epsilon), max(task.victim.batch_size, 25)
+    classifier, ball, count = task.target_model.classifier, task.ball(epsilon), max(task.target_model.batch_size, 25)
     clean, labels = tf.constant(task.images[:count]), tf.constant(task.labels[:count])
     features = classifier.embed(task.state, clean)
     if features is None:
@@ -112,7 +114,7 @@ def feature_similarity(task: Task, epsilon: float) -> Cka | None:
         return linear_cka(np.asarray(features), np.asarray(classifier.embed(task.state, images)))
 
     def latent(images: tf.Tensor) -> tf.Tensor:
-        return scores.nt_xent(classifier.embed(task.state, images), features, features, TEMPERATURE)
+        return scores.nt_xent(classifier.embed(task.state, images), tf.concat([features, features], 0), 2, TEMPERATURE)
 
     def class_wise(images: tf.Tensor) -> tf.Tensor:
         return scores.log_odds(classifier.logits(task.state, images), labels)

@@ -1,13 +1,14 @@
 """The settings of an evaluation. Importing this does not import TensorFlow."""
 
-import dataclasses
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
-from tfadvmeta.data import corruptions
+from pydantic import Field, NonNegativeFloat
+
+from tfadvmeta.common.settings import Settings, setting
+from tfadvmeta.data.benchmarks import corruptions
 from tfadvmeta.errors import UserError
 from tfadvmeta.learners.config import HEADS
-from tfadvmeta.settings import Settings, setting
 
 ATTACKS = (
     *("worst", "autoattack", "none", "fgsm", "pgd", "margin"),
@@ -48,58 +49,62 @@ def require_episode_fits(ways: int, shots: int, queries: int, image_size: int) -
         )
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class EvaluateConfig(Settings):
-    model: str | None = setting(None, "A run folder, a SavedModel folder, or robust_cifar_fs.", main=True)
-    head: str | None = setting(None, "Put this few-shot head on the run's encoder.", choices=HEADS)
-    dataset: tuple[str, ...] = setting(
-        (), "Benchmark names or paths, separated by commas. Default: the model's own.", main=True
+class EvaluateConfig(Settings, frozen=True):
+    model: str | None = setting(
+        None, "The model to test: a run or model folder, a SavedModel, or robust_cifar_fs.", main=True, path=True
     )
-    data_dir: str | None = setting(None, "The folder that holds benchmarks by name.", main=True)
+    head: str | None = setting(None, "A few-shot head that replaces the model's own on its encoder.", choices=HEADS)
+    dataset: tuple[str, ...] = setting(
+        (),
+        "The benchmarks or paths to test on, separated by commas. The default is the model's own.",
+        main=True,
+        path=True,
+    )
+    data_dir: str | None = setting(None, "The folder that holds benchmarks by name.", main=True, path=True)
     split: str | None = setting(
         None,
-        "Default: test, or all of a flat folder that is new to the model.",
+        "The split to test on. The default is test, or all of a folder that has no splits and is new to the model.",
         choices=("train", "val", "test", "all"),
     )
-    image_size: int | None = _count("Pixels a side. Default: the model's own, or else the data set's.", 1024)
-    episodes: int | None = _count("Default: 100, and fewer for large images and slow attacks.", 100_000, main=True)
-    ways: int | None = _count("Classes in an episode. Default: 5, or what fits a folder.", 1000, low=2, main=True)
-    shots: int | None = _count("Support images a class. Default: 5, or what fits a folder.", 1000, main=True)
-    queries: int | None = _count("Query images a class. Default: 15, or what fits a folder.", 1000)
+    image_size: int | None = _count("The images' side in pixels. The default is the model's own.", 1024)
+    episodes: int | None = _count(
+        "The number of episodes: by default 100, and fewer for large images and slow attacks.", 100_000, main=True
+    )
+    ways: int | None = _count("The number of classes in an episode: 5, or what fits a folder.", 1000, low=2, main=True)
+    shots: int | None = _count("The number of support images a class: 5, or what fits a folder.", 1000, main=True)
+    queries: int | None = _count("The number of query images a class: 15, or what fits a folder.", 1000)
     images: int | None = _count(
-        "Test images for an ordinary classifier. Default: 1,000, fewer where slow, all with no attack.",
+        "The number of images that an ordinary classifier is tested on: by default 1,000, or all with no attack.",
         10_000_000,
         main=True,
     )
-    seed: int = setting(0, "Chooses the episodes and the attacks' random numbers.", low=0)
+    seed: int = setting(0, "The seed of the episodes and of the attacks' random numbers.", low=0)
 
-    attack: str | None = setting(None, f"Default: worst, and none on {corruptions.NAME}.", choices=ATTACKS, main=True)
-    epsilon: tuple[float, ...] = setting(
+    attack: str | None = setting(
+        None, f"The attack. The default is worst, or none on {corruptions.NAME}.", choices=ATTACKS, main=True
+    )
+    epsilon: Annotated[tuple[NonNegativeFloat, ...], Field(max_length=MOST_EPSILONS)] = setting(
         (),
-        f"Up to {MOST_EPSILONS} radii such as 8/255 or 0.003,0.01, for pixels in [0, 1]. Default: the model's own.",
-        low=0,
+        f"Up to {MOST_EPSILONS} radii for pixels in [0, 1], such as 8/255 or 0.003,0.01. The model has a default.",
         main=True,
     )
     norm: str = setting("linf", "The norm in which epsilon is measured.", choices=("linf", "l2"))
     target: str = setting("queries", "The images that the attacker may change.", choices=("queries", "support", "both"))
-    attack_steps: int | None = _count("Steps of the attack, or of the PGD in `worst`. PGD's default: 20.", 100_000)
-    step_size: float | None = setting(None, "PGD's step. Default: epsilon / 10.", low=1e-12)
-    square_queries: int = _count("Forward passes a query that the Square attack may use.", 1_000_000, default=5000)
+    attack_steps: int | None = _count("The number of steps of the attack, or of PGD (20) in worst.", 100_000)
+    step_size: float | None = setting(None, "The size of a PGD step. The default is epsilon / 10.", low=1e-12)
+    square_queries: int = _count("The forward passes that Square may spend on a query.", 1_000_000, default=5000)
     protocol: str | None = setting(
-        None, "A paper's full test: its episodes, queries, epsilons and PGD.", choices=PAPER_TESTS, main=True
+        None, "A paper's test, which sets the episodes, queries, radii and PGD.", choices=PAPER_TESTS, main=True
     )
 
-    checks: bool = setting(True, "Try the attacks themselves on a small sample first; --nochecks skips that.")
-    allow_overlap: bool = setting(False, "Go on although the model was trained on some of the classes or images.")
+    checks: bool = setting(True, "Check on a small sample that the attacks work. --nochecks skips that.")
+    allow_overlap: bool = setting(False, "Keep classes and images that the model was trained on, with a warning.")
     analysis: bool = setting(False, "Add curves, loss surfaces, CKA and a gallery to the result. --report does too.")
-    output: str | None = setting(None, "Write the result to this JSON file.", main=True)
-    report: str | None = setting(None, "Write a self-contained HTML report to this file.", main=True)
+    output: str | None = setting(None, "Write the result to this JSON file.", main=True, path=True)
+    report: str | None = setting(None, "Write a self-contained HTML report to this file.", main=True, path=True)
     progress: bool = setting(True, "Show progress on standard error.")
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if len(self.epsilon) > MOST_EPSILONS:
-            raise UserError(f"--epsilon has {len(self.epsilon):,} radii; give at most {MOST_EPSILONS}")
+    def model_post_init(self, _: Any) -> None:
         # What the flags leave open may yet be cut to fit a folder, so it counts at its least here.
         require_episode_fits(self.ways or 2, self.shots or 1, self.queries or 1, self.image_size or 1)
         if corruptions.NAME in self.dataset and len(set(self.dataset)) > 1:

@@ -7,8 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfadvmeta.evaluation.result import GalleryItem
-from tfadvmeta.evaluation.siege import Outcome
-from tfadvmeta.evaluation.victim import Task, verdict
+from tfadvmeta.evaluation.robustness.progress import AttackOutcome
+from tfadvmeta.evaluation.robustness.target_model import AdaptedEpisode, verdict
 
 GALLERY = 8
 KEPT_LENGTH = 0.75  # of the perturbation, at least, so that a survivor's picture still shows the attack
@@ -21,7 +21,7 @@ class _Stored(NamedTuple):
     answer: int
 
 
-def gallery(task: Task, outcome: Outcome, epsilon: float, class_names: list[str]) -> list[GalleryItem]:
+def gallery(task: AdaptedEpisode, outcome: AttackOutcome, epsilon: float, class_names: list[str]) -> list[GalleryItem]:
     """Right answers: as many that fell as that survived, where there are enough of both."""
     stored = _storable(task, outcome, epsilon)
     fallen, survivors = ([row for row in sorted(stored) if outcome.standing[row] == side] for side in (False, True))
@@ -45,13 +45,13 @@ def gallery(task: Task, outcome: Outcome, epsilon: float, class_names: list[str]
     return items
 
 
-def _storable(task: Task, outcome: Outcome, epsilon: float) -> dict[int, _Stored]:
+def _storable(task: AdaptedEpisode, outcome: AttackOutcome, epsilon: float) -> dict[int, _Stored]:
     """Rounds each right answer's attacked image in the first way that keeps it in the ball and keeps its outcome.
 
     Eight bits come first, since every program reads them. A query that no rounding suits is left out.
     """
     stored: dict[int, _Stored] = {}
-    exact, order = outcome.images - task.images.astype(float), np.inf if task.victim.norm == "linf" else 2
+    exact, order = outcome.images - task.images.astype(float), np.inf if task.target_model.norm == "linf" else 2
 
     def length(changes: np.ndarray) -> np.ndarray:
         return np.linalg.norm(changes.reshape(len(changes), -1), order, axis=1)

@@ -1,6 +1,5 @@
 """The whole of `evaluate`: settings in, result out."""
 
-import dataclasses
 import functools
 import json
 import time
@@ -8,24 +7,24 @@ from pathlib import Path
 
 from tfadvmeta import __version__
 from tfadvmeta.classifier import Classifier, ModelInfo
-from tfadvmeta.cluster import join
+from tfadvmeta.cluster.workers import join
+from tfadvmeta.common.files import public_name, write_text
+from tfadvmeta.common.outputs import check_outputs
 from tfadvmeta.data.sources import default_image_size
 from tfadvmeta.errors import UserError
-from tfadvmeta.evaluation import summaries
 from tfadvmeta.evaluation.analysis import analyse
 from tfadvmeta.evaluation.config import EvaluateConfig
-from tfadvmeta.evaluation.exams import Exam
-from tfadvmeta.evaluation.few_shot_sets import episode_exams
-from tfadvmeta.evaluation.inspection import Check
+from tfadvmeta.evaluation.evaluator import Evaluator
 from tfadvmeta.evaluation.journal import Journal
-from tfadvmeta.evaluation.ordinary_sets import image_exams
 from tfadvmeta.evaluation.result import FORMAT_VERSION, Result
+from tfadvmeta.evaluation.robustness.inspection import Check
+from tfadvmeta.evaluation.robustness.target_model import TargetModel
 from tfadvmeta.evaluation.running import run_tasks, say
-from tfadvmeta.evaluation.trial import Trial
-from tfadvmeta.evaluation.victim import Victim
-from tfadvmeta.files import public_name, write_text
-from tfadvmeta.outputs import check_outputs
-from tfadvmeta.store.models import load_model
+from tfadvmeta.evaluation.statistics import summaries
+from tfadvmeta.evaluation.test_sets.episodes import episode_test_sets
+from tfadvmeta.evaluation.test_sets.images import image_test_sets
+from tfadvmeta.evaluation.test_sets.kinds import TestSet
+from tfadvmeta.models.loading import load_model
 
 
 def run_evaluation(config: EvaluateConfig, model: Classifier | None = None, info: ModelInfo | None = None) -> Result:
@@ -36,7 +35,7 @@ def run_evaluation(config: EvaluateConfig, model: Classifier | None = None, info
     started = time.perf_counter()
     with join() as cluster:
         if not cluster.is_chief:
-            config = dataclasses.replace(config, progress=False)
+            config = config.replace(progress=False)
         if model is None:
             config.require("model")
             models = cluster.on_each_device(lambda: load_model(str(config.model), config.head))
@@ -44,22 +43,22 @@ def run_evaluation(config: EvaluateConfig, model: Classifier | None = None, info
             raise UserError(f"--head={config.head} needs a run folder; api.with_head puts a head on an encoder")
         else:
             # The caller's own object stays where it is, and may not bear being called from several threads.
-            models, config = [(model, info or ModelInfo())], dataclasses.replace(config, model=None)
+            models, config = [(model, info or ModelInfo())], config.replace(model=None)
         if cluster.is_chief:
             check_outputs({"output": config.output, "report": config.report}, _data_places(models[0][1], config))
-        exams = _exams(*models[0], config)
-        replicas = cluster.in_parallel([functools.partial(_trials, *each, exams, config) for each in models])
+        test_sets = _test_sets(*models[0], config)
+        replicas = cluster.in_parallel([functools.partial(_evaluators, *each, test_sets, config) for each in models])
         journals = run_tasks(replicas, config, cluster)
         return cluster.on_chief(lambda: _conclude(replicas[0], journals, config, started))
 
 
-def _conclude(trials: list[Trial], journals: list[Journal], config: EvaluateConfig, started: float) -> Result:
-    datasets, info = [], trials[0].info
-    for trial, journal in zip(trials, journals, strict=True):
-        datasets.append(trial.result([journal.records[number] for number in range(len(trial.exam))]))
+def _conclude(evaluators: list[Evaluator], journals: list[Journal], config: EvaluateConfig, started: float) -> Result:
+    datasets, info = [], evaluators[0].info
+    for evaluator, journal in zip(evaluators, journals, strict=True):
+        datasets.append(evaluator.result([journal.records[number] for number in range(len(evaluator.test_set))]))
         if config.analysis or config.report:
             say(config, f"Analysing {datasets[-1]['name']}: curves, loss surfaces, CKA and the gallery")
-            datasets[-1]["analysis"] = analyse(trial, datasets[-1])
+            datasets[-1]["analysis"] = analyse(evaluator, datasets[-1])
     result: Result = {
         "format_version": FORMAT_VERSION,
         "tfadvmeta_version": __version__,
@@ -89,23 +88,23 @@ def _data_places(info: ModelInfo, config: EvaluateConfig) -> list[str | Path | N
     return [*names, *(Path(data_dir or ".", name) for name in names if name), data_dir]
 
 
-def _exams(model: Classifier, info: ModelInfo, config: EvaluateConfig) -> list[tuple[Exam, list[Check]]]:
+def _test_sets(model: Classifier, info: ModelInfo, config: EvaluateConfig) -> list[tuple[TestSet, list[Check]]]:
     """Each with what was found of an overlap with the training data."""
     names = config.dataset_names() or ((info.dataset,) if info.dataset else ())
     if not names:
         raise UserError(f"--dataset is required: {info.name} does not say what it was trained on")
     sizes = {name: config.image_size or info.image_size or default_image_size(name) for name in names}
     if info.class_names:
-        return image_exams(sizes, info, config)
-    return episode_exams(sizes, info, config, getattr(model, "max_ways", None))
+        return image_test_sets(sizes, info, config)
+    return episode_test_sets(sizes, info, config, getattr(model, "max_ways", None))
 
 
-def _trials(
-    model: Classifier, info: ModelInfo, exams: list[tuple[Exam, list[Check]]], config: EvaluateConfig
-) -> list[Trial]:
-    inspected: dict[int, tuple[Victim, list[Check]]] = {}
-    trials = []
-    for exam, overlap in exams:
-        trials.append(Trial(model, info, exam, config, inspected))
-        trials[-1].note(overlap)
-    return trials
+def _evaluators(
+    model: Classifier, info: ModelInfo, test_sets: list[tuple[TestSet, list[Check]]], config: EvaluateConfig
+) -> list[Evaluator]:
+    inspected: dict[int, tuple[TargetModel, list[Check]]] = {}
+    evaluators = []
+    for test_set, overlap in test_sets:
+        evaluators.append(Evaluator(model, info, test_set, config, inspected))
+        evaluators[-1].note(overlap)
+    return evaluators

@@ -9,7 +9,7 @@ from tfadvmeta.data.cache import cache_folder, digest_of
 
 class EpisodeRecord(TypedDict):
     number: int
-    classes: list[int]  # of each query, as indices into the exam's class names
+    classes: list[int]  # of each query, as indices into the test_set's class names
     correct: list[bool]  # [query]
     standing: list[list[bool]]  # [epsilon][query]
     by_attack: list[dict[str, list[bool]]]  # [epsilon][name][query]

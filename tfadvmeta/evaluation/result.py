@@ -8,8 +8,8 @@ import typing
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
+from tfadvmeta.common.files import read_json
 from tfadvmeta.errors import UserError
-from tfadvmeta.files import read_json
 
 FORMAT_VERSION = 3
 

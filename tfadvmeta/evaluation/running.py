@@ -7,15 +7,15 @@ from collections.abc import Sequence
 
 from tqdm import tqdm
 
-from tfadvmeta.cluster import Cluster
+from tfadvmeta.cluster.workers import Cluster
 from tfadvmeta.data.cache import digest_of
 from tfadvmeta.errors import UserError
 from tfadvmeta.evaluation.config import EvaluateConfig
-from tfadvmeta.evaluation.inspection import Check
+from tfadvmeta.evaluation.evaluator import Evaluator
 from tfadvmeta.evaluation.journal import EpisodeRecord, Journal
-from tfadvmeta.evaluation.trial import Trial
+from tfadvmeta.evaluation.robustness.inspection import Check
 
-Replicas = Sequence[Sequence[Trial]]  # [this worker's device][data set]
+Replicas = Sequence[Sequence[Evaluator]]  # [this worker's device][data set]
 
 
 def say(config: EvaluateConfig, text: str) -> None:
@@ -25,25 +25,29 @@ def say(config: EvaluateConfig, text: str) -> None:
 
 def run_tasks(replicas: Replicas, config: EvaluateConfig, cluster: Cluster) -> list[Journal]:
     """The chief gets a full journal for each data set, and the other workers none."""
-    trials = replicas[0]
-    _require_one_evaluation(trials, cluster)
+    evaluators = replicas[0]
+    _require_one_evaluation(evaluators, cluster)
     devices = sum(cluster.gather(len(replicas)))
-    seconds = sum(trial.estimated_seconds(devices) for trial in trials)
-    tests = ", ".join(trial.exam.describe() for trial in trials) + f", on {devices} devices" * (devices > 1)
-    say(config, f"Attack {trials[0].plan.attack} on {tests}: roughly {tqdm.format_interval(seconds)} left")
+    seconds = sum(evaluator.estimated_seconds(devices) for evaluator in evaluators)
+    tests = ", ".join(evaluator.test_set.describe() for evaluator in evaluators) + f", on {devices} devices" * (
+        devices > 1
+    )
+    say(config, f"Attack {evaluators[0].plan.attack} on {tests}: roughly {tqdm.format_interval(seconds)} left")
     _agree_on_attacks(replicas, config, cluster)
 
-    journals = [trial.open_journal() for trial in trials] if cluster.is_chief else []
+    journals = [evaluator.open_journal() for evaluator in evaluators] if cluster.is_chief else []
     # Data sets take turns, so that the time left is soon right although they differ in cost.
-    tasks = sorted((number, place) for place, trial in enumerate(trials) for number in range(len(trial.exam)))
+    tasks = sorted(
+        (number, place) for place, evaluator in enumerate(evaluators) for number in range(len(evaluator.test_set))
+    )
     waiting = cluster.on_chief(
         lambda: [index for index, (number, place) in enumerate(tasks) if number not in journals[place].records]
     )
-    unit = "episode" if trials[0].exam.shape.shots else "task"
+    unit = "episode" if evaluators[0].test_set.shape.shots else "task"
     if len(waiting) < len(tasks):
         say(config, f"Resuming: {len(tasks) - len(waiting)} of {len(tasks)} {unit}s are done")
 
-    def run(own: Sequence[Trial], index: int) -> EpisodeRecord:
+    def run(own: Sequence[Evaluator], index: int) -> EpisodeRecord:
         number, place = tasks[index]
         return own[place].run_episode(number)
 
@@ -70,8 +74,10 @@ def run_tasks(replicas: Replicas, config: EvaluateConfig, cluster: Cluster) -> l
     return journals
 
 
-def _require_one_evaluation(trials: Sequence[Trial], cluster: Cluster) -> None:
-    own = digest_of([[trial.info.fingerprint, len(trial.exam), trial.identity()] for trial in trials])
+def _require_one_evaluation(evaluators: Sequence[Evaluator], cluster: Cluster) -> None:
+    own = digest_of(
+        [[evaluator.info.fingerprint, len(evaluator.test_set), evaluator.identity()] for evaluator in evaluators]
+    )
     digests = cluster.gather(own)
     if odd := [index for index, digest in enumerate(digests) if digest != digests[0]]:
         raise UserError(f"worker {odd[0]} has another model, data set or flags than the chief; give them all the same")
@@ -79,16 +85,16 @@ def _require_one_evaluation(trials: Sequence[Trial], cluster: Cluster) -> None:
 
 def _agree_on_attacks(replicas: Replicas, config: EvaluateConfig, cluster: Cluster) -> None:
     """The chief's findings hold for all, since another device may round a close check the other way."""
-    trials = replicas[0]
+    evaluators = replicas[0]
 
     def check() -> list[list[Check]]:
-        if config.checks and trials[0].epsilons:
+        if config.checks and evaluators[0].epsilons:
             say(config, "Trying the attacks on a small sample")
-            for trial in trials:
-                trial.check_attacks()
-        return [[*trial.checks.values()] for trial in trials]
+            for evaluator in evaluators:
+                evaluator.check_attacks()
+        return [[*evaluator.checks.values()] for evaluator in evaluators]
 
     findings = cluster.on_chief(check)
     for own in replicas[cluster.is_chief :]:
-        for trial, checks in zip(own, findings, strict=True):
-            trial.adopt(Check(*check) for check in checks)
+        for evaluator, checks in zip(own, findings, strict=True):
+            evaluator.adopt(Check(*check) for check in checks)

@@ -1,21 +1,25 @@
-"""What every learner shares: adapt to a support set once, then predict often."""
+"""What every learner shares: it adapts to a support set once, and then predicts any number of times."""
 
 import abc
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfadvmeta.backbones.encoder import Encoder, Features, Tensors
 from tfadvmeta.classifier import ModelInfo
+from tfadvmeta.encoders.encoder import Encoder, Features, Tensors
 
 
 class State(NamedTuple):
-    """All that a support set decides."""
+    """All that a support set decides. What the encoder has of its own is no part of it."""
 
-    weights: Tensors  # the encoder's
-    moments: Tensors  # the batch-norm moments for queries
     head: Tensors
     support: Features
+    weights: Tensors = ()  # the encoder's, where inner steps changed them
+    moments: Tensors = ()  # the support set's batch-norm moments, where the encoder stores none
+
+
+NO_SUPPORT = Features(None, None, ())  # stands in a state that will only answer queries
 
 
 class Outputs(NamedTuple):
@@ -26,15 +30,15 @@ class Outputs(NamedTuple):
 
 
 class Learner(abc.ABC):
-    """A `Classifier`. A `seed` asks for training behaviour: dropout, and batch moments where moments are stored."""
+    """A `Classifier`. Giving a `seed` asks for the behaviour of training: dropout, and each batch's own moments."""
 
-    stores_moments = True
-    max_ways: int | None = None
-    info = ModelInfo()  # kept with the model, so that its training classes are known however it reaches `evaluate`
+    adapts_encoder = False  # whether `adapt` takes gradient steps on the encoder's weights
+    max_ways: int | None = None  # the most classes that its head can tell apart
+    info = ModelInfo()  # kept with the model, so that its training data is known however it reaches `evaluate`
 
     def __init__(self, encoder: Encoder, transductive: bool = False) -> None:
         self.encoder, self.transductive = encoder, transductive
-        self.own: dict[str, tf.Variable] = {}  # what the learner has beside the encoder
+        self.own: dict[str, tf.Variable] = {}  # the variables that are not the encoder's
 
     @abc.abstractmethod
     def adapt(
@@ -47,8 +51,8 @@ class Learner(abc.ABC):
     def predict(
         self, state: State, images: tf.Tensor, seed: tf.Tensor | None = None, hold_moments: bool = False
     ) -> Outputs:
-        own_moments = not hold_moments and (self.transductive or (seed is not None and self.stores_moments))
-        features = self.encoder(state.weights, None if own_moments else state.moments, images, seed)
+        measure = not hold_moments and (self.transductive or (seed is not None and self.updates_moments))
+        features = self.encoder(state.weights, None if measure else state.moments, images, seed)
         return Outputs(self.head_logits(state.head, features), *features)
 
     def logits(self, state: State, images: tf.Tensor) -> tf.Tensor:
@@ -58,38 +62,36 @@ class Learner(abc.ABC):
         return self.predict(state, images).embedding
 
     @property
-    def variables(self) -> dict[str, tf.Variable]:
-        """By the names that checkpoints use."""
-        return self.encoder_variables | self.own
+    def updates_moments(self) -> bool:
+        """Whether training moves the encoder's stored moments."""
+        return self.encoder.stores_moments and not self.encoder.frozen
 
     @property
-    def encoder_variables(self) -> dict[str, tf.Variable]:
-        groups = {"weight": self.encoder.weights, "untrained": self.encoder.untrained}
-        return {f"{kind}{index}": v for kind, group in groups.items() for index, v in enumerate(group)}
+    def variables(self) -> dict[str, tf.Variable]:
+        """All its variables, by the names that they have in a stored model."""
+        return self.encoder.variables | self.own
 
     @property
     def trainable_variables(self) -> list[tf.Variable]:
-        return [variable for variable in self.variables.values() if variable.trainable]
+        return [*([] if self.encoder.frozen else self.encoder.weights), *self.own.values()]
 
 
 class MetricLearner(Learner):
-    """The encoder stays as it is, and the head is computed from the support set's features."""
+    """A learner that leaves the encoder as it is, and computes its head from the support set's features."""
 
     @abc.abstractmethod
     def fit_head(self, support: Features, members: tf.Tensor) -> Tensors:
-        """`members` is the one-hot labels, [n, ways]."""
+        """`members` holds the one-hot labels, [n, ways]."""
 
     def adapt(
         self, support_images: tf.Tensor, support_labels: tf.Tensor, ways: int | tf.Tensor, seed: tf.Tensor | None = None
     ) -> State:
-        weights, stored = read(self.encoder.weights), read(self.encoder.moments)
-        own_moments = self.transductive or seed is not None or not self.stores_moments
-        support = self.encoder(weights, None if own_moments else stored, support_images, seed)
-        members = tf.one_hot(support_labels, ways, dtype=support.embedding.dtype)
-        return State(
-            weights, stored if self.stores_moments else support.moments, self.fit_head(support, members), support
-        )
+        stored = self.encoder.stores_moments
+        measure = self.transductive or not stored or (seed is not None and self.updates_moments)
+        support = self.encoder((), None if measure else (), support_images, seed)
+        head = self.fit_head(support, tf.one_hot(support_labels, ways, dtype=support.embedding.dtype))
+        return State(head, support if measure else support._replace(moments=()), (), () if stored else support.moments)
 
 
-def read(variables: list[tf.Variable]) -> list[tf.Tensor]:
+def read(variables: Sequence[tf.Variable]) -> list[tf.Tensor]:
     return [tf.convert_to_tensor(variable) for variable in variables]

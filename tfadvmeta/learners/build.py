@@ -1,38 +1,49 @@
-"""From settings to a learner."""
+"""Builds a learner and its encoder from settings."""
 
 from collections.abc import Callable
 from pathlib import Path
 
 import keras
 
-from tfadvmeta.backbones.custom import expected_white, load_network, with_measurable_batch_norm
-from tfadvmeta.backbones.encoder import Encoder
-from tfadvmeta.backbones.networks import NETWORKS, build_network
+from tfadvmeta.encoders.convnets import build_network
+from tfadvmeta.encoders.encoder import Encoder
+from tfadvmeta.encoders.keras_models import load_network, user_network, with_measurable_batch_norm
+from tfadvmeta.encoders.preprocessing import Preprocessing
+from tfadvmeta.errors import UserError
 from tfadvmeta.learners.base import Learner
-from tfadvmeta.learners.closed_form import Prototypes, Ridge
-from tfadvmeta.learners.config import ModelConfig
-from tfadvmeta.learners.cosine import Cosine
+from tfadvmeta.learners.closed_form import Cosine, Prototypes, Ridge
+from tfadvmeta.learners.config import GRADIENT_LEARNERS, HEADS, ModelConfig
 from tfadvmeta.learners.dn4 import DN4
 from tfadvmeta.learners.linear import Linear
 from tfadvmeta.learners.maml import Maml
 
-_CLOSED_FORM: dict[str, Callable[[Encoder, bool], Learner]] = {
-    "prototypes": Prototypes,
-    "ridge": Ridge,
-    "cosine": Cosine,
-}
+_CLOSED_FORM: dict[str, Callable[..., Learner]] = {"prototypes": Prototypes, "ridge": Ridge, "cosine": Cosine}
 
 
 def build_learner(config: ModelConfig, network: keras.Model | None = None, classes: int = 0) -> Learner:
     """`network`, where given, stands for `config.backbone`. `classes` is the linear learner's number of outputs."""
+    return learner_on(build_encoder(config, network), config, classes)
+
+
+def build_encoder(config: ModelConfig, model: keras.Model | None = None, frozen: bool = False) -> Encoder:
     config.require("learner", "image_size")
-    encoder = _build_encoder(config, network)
-    if config.learner == "dn4":
-        return DN4(encoder, config.neighbours, config.transductive)
-    if config.learner in _CLOSED_FORM:
-        return _CLOSED_FORM[config.learner](encoder, config.transductive)
+    size, side = config.image_size or 0, config.encoder_size or config.image_size or 0
+    if model is not None or config.backbone_is_file:
+        network = user_network(load_network(Path(config.backbone)) if model is None else model, side, config.white)
+        network = network if frozen else network._replace(model=with_measurable_batch_norm(network.model))
+    else:
+        network = build_network(config.backbone, side, width=config.width, pools=config.pool_count, seed=config.seed)
+        network = network._replace(preprocessing=Preprocessing(side))
+    stores_moments = config.learner not in GRADIENT_LEARNERS  # an inner step changes the weights, and so the moments
+    return Encoder(network, size, stores_moments=stores_moments, frozen=frozen or config.linear_only)
+
+
+def learner_on(encoder: Encoder, config: ModelConfig, classes: int = 0) -> Learner:
+    """Returns the learner that `config` describes, on an encoder that exists already."""
     if config.learner == "linear":
         return Linear(encoder, classes or config.ways, config.seed)
+    if config.learner not in GRADIENT_LEARNERS:
+        return head_on(encoder, str(config.learner), config.transductive, config.neighbours)
     return Maml(
         encoder,
         config.ways,
@@ -47,13 +58,10 @@ def build_learner(config: ModelConfig, network: keras.Model | None = None, class
     )
 
 
-def _build_encoder(config: ModelConfig, network: keras.Model | None) -> Encoder:
-    size = config.image_size
-    assert size is not None
-    if network is None and config.backbone in NETWORKS:
-        network = build_network(config.backbone, size, width=config.width, pools=config.pool_count, seed=config.seed)
-        return Encoder(network, size, flatten=config.backbone in ("conv4", "resnet9") and config.pool_count > 2)
-    if network is None:
-        network = load_network(Path(config.backbone))
-    measurable = with_measurable_batch_norm(network, size)
-    return Encoder(measurable, size, flatten=False, white=config.white or expected_white(network, size))
+def head_on(encoder: Encoder, head: str, transductive: bool = False, neighbours: int = 3) -> Learner:
+    """Puts one of `HEADS`, which need no training, on any encoder."""
+    if head not in HEADS:
+        raise UserError(f"--head={head}: choose from {', '.join(HEADS)}, which need no training")
+    if head == "dn4":
+        return DN4(encoder, neighbours, transductive)
+    return _CLOSED_FORM[head](encoder, transductive)

@@ -1,16 +1,16 @@
-"""Prototypes and ridge regression (R2D2): linear heads in closed form, with a learned scale on the logits."""
+"""Prototypes, ridge regression (R2D2) and cosine: heads in closed form, with a learned scale on the logits."""
 
 import tensorflow as tf
 
-from tfadvmeta.backbones.encoder import Encoder, Features, Tensors
+from tfadvmeta.encoders.encoder import Encoder, Features, Tensors
+from tfadvmeta.learners.balance import balanced_rounds, extra_noise, means_and_variance, reliability, shrunk
 from tfadvmeta.learners.base import MetricLearner
-from tfadvmeta.learners.shots import balanced_rounds, extra_noise, means_and_variance, steadied, trust
 
 
 class ScaledLearner(MetricLearner):
     def __init__(self, encoder: Encoder, transductive: bool = False) -> None:
         super().__init__(encoder, transductive)
-        self.scale = self.own["scale"] = tf.Variable(1.0, dtype=encoder.dtype)
+        self.scale = self.own["head/scale"] = tf.Variable(1.0, dtype=encoder.dtype)
 
 
 class Prototypes(ScaledLearner):
@@ -19,13 +19,13 @@ class Prototypes(ScaledLearner):
     def fit_head(self, support: Features, members: tf.Tensor) -> Tensors:
         means, variance = means_and_variance(support.embedding, members)
         # The noise in a mean puts it further from every query.
-        handicaps = variance * extra_noise(members) / support.embedding.shape[-1]
-        return [means, tf.convert_to_tensor(self.scale), handicaps, trust(support.embedding, members)]
+        noise = variance * extra_noise(members) / support.embedding.shape[-1]
+        return [means, tf.convert_to_tensor(self.scale), noise, reliability(support.embedding, members)]
 
     def head_logits(self, head: Tensors, features: Features) -> tf.Tensor:
-        means, scale, handicaps, class_trust = head
+        means, scale, noise, reliabilities = head
         distances = tf.reduce_mean(tf.square(features.embedding[:, None] - means), -1)
-        return steadied(-scale * (distances - handicaps), class_trust)
+        return shrunk(-scale * (distances - noise), reliabilities)
 
 
 class Ridge(ScaledLearner):
@@ -46,7 +46,25 @@ class Ridge(ScaledLearner):
         )
         duals = tf.linalg.cholesky_solve(tf.linalg.cholesky(gram), targets)  # `solve` would raise on NaN
         kernel = tf.reduce_mean(tf.matmul(rows, duals, transpose_a=True), 0)
-        return [steadied(self.scale * kernel, trust(support.embedding, members))]
+        return [shrunk(self.scale * kernel, reliability(support.embedding, members))]
 
     def head_logits(self, head: Tensors, features: Features) -> tf.Tensor:
         return tf.matmul(features.embedding, head[0])
+
+
+class Cosine(ScaledLearner):
+    """logit = 10 · scale · cos(query, mean of the class's unit embeddings). It suits any pretrained encoder."""
+
+    SHARPNESS = 10.0
+
+    def fit_head(self, support: Features, members: tf.Tensor) -> Tensors:
+        units = tf.math.l2_normalize(support.embedding, -1)
+        means, variance = means_and_variance(units, members)
+        # The noise in a mean makes it longer, which would lower a small class's cosine to every query.
+        squares = tf.reduce_sum(tf.square(means), 1)
+        squares = tf.maximum(squares - variance * extra_noise(members), squares / 4)
+        kernel = self.SHARPNESS * self.scale * tf.transpose(means) * tf.math.rsqrt(tf.maximum(squares, 1e-12))
+        return [shrunk(kernel, reliability(units, members))]
+
+    def head_logits(self, head: Tensors, features: Features) -> tf.Tensor:
+        return tf.matmul(tf.math.l2_normalize(features.embedding, -1), head[0])

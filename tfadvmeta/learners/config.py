@@ -1,9 +1,9 @@
-"""The settings that decide a model's architecture."""
+"""The settings that decide a model's architecture. Importing this does not import TensorFlow."""
 
-import dataclasses
+from typing import Any
 
+from tfadvmeta.common.settings import Settings, setting
 from tfadvmeta.errors import UserError
-from tfadvmeta.settings import Settings, setting
 
 BACKBONES = ("conv4", "resnet9", "resnet12", "resnet12_wide", "resnet18")
 GRADIENT_LEARNERS = ("maml", "fomaml", "metasgd")
@@ -11,29 +11,49 @@ HEADS = ("dn4", "prototypes", "ridge", "cosine")  # few-shot heads that need no 
 LEARNERS = (*HEADS, *GRADIENT_LEARNERS, "linear")
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class ModelConfig(Settings):
-    learner: str | None = setting(None, "Default: the method's own.", choices=LEARNERS, main=True)
-    backbone: str = setting("conv4", f"{', '.join(BACKBONES)}, or a .keras file.", main=True)
-    width: int = setting(64, "Channels of the backbone's first block.", low=1, high=1024)
-    pools: int | None = setting(None, "Times the backbone halves the image. Default: 2 for dn4, else 4.", low=0, high=4)
-    image_size: int | None = setting(None, "Side in pixels. Default: the data set's own.", low=1, high=1024)
-    white: float | None = setting(
-        None, "The value of white that a .keras backbone expects, 1 or 255. Default: what its first layers show.", low=1
+class ModelConfig(Settings, frozen=True):
+    learner: str | None = setting(
+        None, "How a support set becomes a classifier. The method picks the default.", choices=LEARNERS, main=True
     )
-    ways: int = setting(5, "Classes an episode.", low=2, high=1000)
-    neighbours: int = setting(3, "DN4's k.", low=1, high=32)
-    inner_rate: float = setting(0.01, "MAML's inner rate; Meta-SGD's first.", low=0)
-    inner_steps: int = setting(1, "Inner steps in training.", low=1, high=100)
-    test_inner_steps: int | None = setting(None, "Inner steps after training. Default: the same.", low=1, high=100)
-    adapt: str = setting("encoder", "What the inner steps change.", choices=("encoder", "all"))
-    transductive: bool = setting(False, "Normalise queries by their own batch, at test time too.")
-    seed: int = setting(0, "Decides the first weights, the episodes and the attacks.", low=0, high=2**31 - 1, main=True)
+    backbone: str = setting("conv4", f"The network: {', '.join(BACKBONES)}, or a .keras file.", main=True, path=True)
+    width: int = setting(64, "The number of channels in a built-in backbone's first block.", low=1, high=1024)
+    pools: int | None = setting(
+        None,
+        "How often a built-in backbone halves the image. The default is 2 for dn4, and 4 otherwise.",
+        low=0,
+        high=4,
+    )
+    image_size: int | None = setting(
+        None, "The side in pixels at which images are read and attacked. The data set has a default.", low=1, high=1024
+    )
+    encoder_size: int | None = setting(
+        None, "The side in pixels to which the encoder resizes images. The default is --image_size.", low=1, high=1024
+    )
+    white: float | None = setting(
+        None, "The value of white, 1 or 255, that a .keras backbone expects. Its first layers give the default.", low=1
+    )
+    ways: int = setting(5, "The number of classes in an episode.", low=2, high=1000)
+    neighbours: int = setting(3, "The number of nearest descriptors that DN4 sums.", low=1, high=32)
+    inner_rate: float = setting(0.01, "The learning rate of MAML's inner steps. Meta-SGD starts from it.", low=0)
+    inner_steps: int = setting(1, "The number of MAML's inner steps in training.", low=1, high=100)
+    test_inner_steps: int | None = setting(
+        None, "The number of MAML's inner steps after training. The default is --inner_steps.", low=1, high=100
+    )
+    adapt: str = setting("encoder", "The weights that MAML's inner steps change.", choices=("encoder", "all"))
+    transductive: bool = setting(False, "Normalise the queries by their own batch's moments, at test time too.")
+    linear_only: bool = setting(False, "Freeze the encoder, and train only the linear classifier.")
+    seed: int = setting(
+        0, "The seed of the first weights, the episodes and the attacks.", low=0, high=2**31 - 1, main=True
+    )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.backbone not in BACKBONES and not self.backbone.endswith(".keras"):
+    def model_post_init(self, context: Any) -> None:
+        super().model_post_init(context)
+        if self.backbone not in BACKBONES and not self.backbone_is_file:
             raise UserError(f"--backbone={self.backbone}: choose from {', '.join(BACKBONES)}, or give a .keras file")
+
+    @property
+    def backbone_is_file(self) -> bool:
+        return self.backbone.endswith(".keras")
 
     @property
     def pool_count(self) -> int:

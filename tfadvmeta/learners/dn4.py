@@ -2,12 +2,12 @@
 
 import tensorflow as tf
 
-from tfadvmeta.backbones.encoder import Encoder, Features, Tensors
-from tfadvmeta.fusion import fused
+from tfadvmeta.common.private_api import under_xla
+from tfadvmeta.encoders.encoder import Encoder, Features, Tensors
+from tfadvmeta.encoders.kernels.fusion import fused
+from tfadvmeta.learners.balance import balanced_rounds, reliability, shrunk
 from tfadvmeta.learners.base import MetricLearner
 from tfadvmeta.learners.neighbours import nearest
-from tfadvmeta.learners.shots import balanced_rounds, steadied, trust
-from tfadvmeta.runtime import under_xla
 
 
 class DN4(MetricLearner):
@@ -16,7 +16,7 @@ class DN4(MetricLearner):
         self.neighbours = neighbours
 
     def fit_head(self, support: Features, members: tf.Tensor) -> Tensors:
-        """Pools of unit descriptors [pools, size, channels], each pool's class, and the trust in each class.
+        """Returns pools of unit descriptors [pools, size, channels], each pool's class, and each class's reliability.
 
         A larger pool holds nearer neighbours by chance alone. So every pool has as many images as the smallest
         class, and a larger class has several, whose logits are averaged.
@@ -32,22 +32,22 @@ class DN4(MetricLearner):
         pools = tf.reshape(pools, [-1, shots * positions, channels])
         if positions < self.neighbours:
             pools = tf.pad(pools, [[0, 0], [0, tf.maximum(self.neighbours - shots * positions, 0)], [0, 0]])
-        return [pools, owners, trust(support.embedding, members)]
+        return [pools, owners, reliability(support.embedding, members)]
 
     def head_logits(self, head: Tensors, features: Features) -> tf.Tensor:
-        pools, owners, class_trust = head
+        pools, owners, reliabilities = head
         descriptors = features.descriptors
         queries = tf.math.l2_normalize(descriptors, -1)
         winners = nearest(tf.reshape(queries, [-1, queries.shape[-1]]), pools, self.neighbours)
         # Only the winners are differentiated: a logit is linear in their sum.
         sums = fused(_summed_winners, pools, winners, sized_by=queries)
         by_pool = fused(_summed_products, queries, sums)
-        logits = tf.transpose(tf.math.unsorted_segment_mean(tf.transpose(by_pool), owners, tf.size(class_trust)))
-        return tf.ensure_shape(steadied(logits, class_trust), [descriptors.shape[0], class_trust.shape[0]])
+        logits = tf.transpose(tf.math.unsorted_segment_mean(tf.transpose(by_pool), owners, tf.size(reliabilities)))
+        return tf.ensure_shape(shrunk(logits, reliabilities), [descriptors.shape[0], reliabilities.shape[0]])
 
 
 def _summed_winners(pools: tf.Tensor, winners: tf.Tensor) -> tf.Tensor:
-    """[rows, pools, channels], from places [rows, pools, k]."""
+    """Sums the descriptors at the places [rows, pools, k], which gives [rows, pools, channels]."""
     count, size, channels = tf.shape(pools)[0], tf.shape(pools)[1], pools.shape[-1]
     rows = winners + (tf.range(count) * size)[:, None]
     if under_xla():  # a reshape for each, or TensorFlow would copy their sparse gradients into one
@@ -59,7 +59,7 @@ def _summed_winners(pools: tf.Tensor, winners: tf.Tensor) -> tf.Tensor:
 
 
 def _summed_products(queries: tf.Tensor, sums: tf.Tensor) -> tf.Tensor:
-    """[n, pools], from descriptors [n, positions, channels]."""
+    """Sums the products of descriptors [n, positions, channels] with their neighbours, which gives [n, pools]."""
     _, positions, channels = queries.shape
     sums = tf.reshape(sums, [-1, positions, tf.shape(sums)[1], channels])
     return tf.reduce_sum(tf.reduce_sum(sums * queries[:, :, None], -1), 1)

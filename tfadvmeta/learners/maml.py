@@ -4,10 +4,11 @@ import numpy as np
 import tensorflow as tf
 
 from tfadvmeta.attacks.scores import cross_entropy
-from tfadvmeta.backbones.encoder import Encoder, Features, Tensors
+from tfadvmeta.encoders.encoder import Encoder, Tensors
 from tfadvmeta.errors import UserError
-from tfadvmeta.learners.base import Learner, State, read
-from tfadvmeta.learners.shots import steadied, trust
+from tfadvmeta.learners.balance import reliability, shrunk
+from tfadvmeta.learners.base import State, read
+from tfadvmeta.learners.linear import LinearHeadLearner
 
 
 def descend(weights: Tensors, slopes: Tensors, rates: Tensors, first_order: bool) -> list[tf.Tensor]:
@@ -16,10 +17,10 @@ def descend(weights: Tensors, slopes: Tensors, rates: Tensors, first_order: bool
     return [weight - rate * slope for weight, rate, slope in zip(weights, rates, slopes, strict=True)]
 
 
-class Maml(Learner):
+class Maml(LinearHeadLearner):
     """Queries are normalised by the support set's moments under the adapted weights, in training and after it."""
 
-    stores_moments = False
+    adapts_encoder = True
     max_ways: int
 
     def __init__(
@@ -36,21 +37,14 @@ class Maml(Learner):
         transductive: bool = False,
         seed: int = 0,
     ) -> None:
-        super().__init__(encoder, transductive)
+        super().__init__(encoder, ways, [seed, 1], transductive)
         self.max_ways, self.steps, self.test_steps, self.first_order = ways, steps, test_steps or steps, first_order
-        bound = encoder.embedding_size**-0.5
-        kernel = np.random.default_rng([seed, 1]).uniform(-bound, bound, (encoder.embedding_size, ways))
-        self.head = [tf.Variable(value.astype(encoder.dtype)) for value in (kernel, np.zeros(ways))]
-        self.own = dict(zip(("head_kernel", "head_bias"), self.head, strict=True))
         adapted = encoder.weights + self.head if adapt_head else encoder.weights
         self.rates = [tf.constant(rate, encoder.dtype)] * len(adapted)
         if learn_rates:
             self.rates = [tf.Variable(np.full(weight.shape, rate, encoder.dtype)) for weight in adapted]
-            self.own |= {f"rate{index}": variable for index, variable in enumerate(self.rates)}
-
-    def head_logits(self, head: Tensors, features: Features) -> tf.Tensor:
-        kernel, bias = head
-        return tf.matmul(features.embedding, kernel) + bias
+            names = {id(variable): name for name, variable in self.variables.items()}
+            self.own |= {f"rate/{names[id(weight)]}": rate for weight, rate in zip(adapted, self.rates, strict=True)}
 
     def adapt(
         self,
@@ -76,7 +70,7 @@ class Maml(Learner):
         def encode(values: Tensors) -> State:
             *weights, kernel, bias = values
             support = self.encoder(weights, None, support_images, seed)
-            return State(weights, support.moments, [kernel[:, :ways], bias[:ways]], support)
+            return State([kernel[:, :ways], bias[:ways]], support, weights, support.moments)
 
         for _ in range(steps):
             with tf.GradientTape(watch_accessed_variables=False) as tape:
@@ -87,5 +81,5 @@ class Maml(Learner):
             slopes = tape.gradient(loss, values[:count], unconnected_gradients=tf.UnconnectedGradients.ZERO)
             values = descend(values[:count], slopes, self.rates, self.first_order) + values[count:]
         state = encode(values)
-        class_trust = trust(state.support.embedding, members)
-        return state._replace(head=[steadied(part, class_trust) for part in state.head])
+        reliabilities = reliability(state.support.embedding, members)
+        return state._replace(head=[shrunk(part, reliabilities) for part in state.head])

@@ -1,14 +1,14 @@
 """The nearest support descriptors of each class: DN4's main cost, found with no gradient."""
 
-import contextlib
 import contextvars
 import functools
-from collections.abc import Iterator
+from typing import Any
 
 import tensorflow as tf
 
-from tfadvmeta.fusion import compiled, pays_off
-from tfadvmeta.runtime import scoped, under_xla
+from tfadvmeta.common.private_api import under_xla
+from tfadvmeta.encoders.kernels.fusion import compiled, pays_off
+from tfadvmeta.runtime import scoped
 
 # A tile's similarities stay in the processor's cache, and a fixed size compiles once whatever the number of queries.
 TILE_ROWS, TILE_COSINES = 128, 750_000
@@ -17,15 +17,13 @@ _NO_COSINE = -1.01
 _WITHOUT_XLA = contextvars.ContextVar("without_xla", default=False)
 
 
-@contextlib.contextmanager
-def without_xla() -> Iterator[None]:
+def without_xla() -> Any:
     """What is traced within this uses plain operations, since TensorFlow Serving has XLA off on a CPU."""
-    with scoped(_WITHOUT_XLA, True):
-        yield
+    return scoped(_WITHOUT_XLA, True)
 
 
 def nearest(queries: tf.Tensor, pools: tf.Tensor, k: int) -> tf.Tensor:
-    """Positions [rows, ways, k] of the largest cosines.
+    """Returns the positions [rows, ways, k] of the largest cosines.
 
     `queries` is [rows, channels] and `pools` [ways, positions, channels], both of unit length.
     """
@@ -79,7 +77,7 @@ def _pick(values: tf.Tensor, places: tf.Tensor) -> tf.Tensor:
 
 
 def _largest(cosines: tf.Tensor, k: int) -> tf.Tensor:
-    """Places along axis 1, by k passes of max, which vectorise where `top_k` does not.
+    """Returns the places of the k largest along axis 1, by k passes of max, which vectorise where `top_k` does not.
 
     A key is the cosine in fixed point with its place in the low bits, so cosines closer than
     places / 2**29 count as tied. Read as floats, which compare faster, the keys keep their order.

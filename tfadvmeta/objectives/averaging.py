@@ -18,10 +18,10 @@ class Averaging:
         self, inner: Objective, trained: Mapping[str, tf.Variable], averages: Mapping[str, tf.Variable], share: float
     ) -> None:
         self._inner, self._share = inner, share
-        self._pairs = [(averages[name], variable) for name, variable in trained.items() if variable.dtype.is_floating]
+        self._pairs = [(averages[name], variable) for name, variable in trained.items()]
         self._step = tf.Variable(0.0, dtype=self._pairs[0][0].dtype, trainable=False)
         self.updated_variables = [*inner.updated_variables, self._step, *(average for average, _ in self._pairs)]
-        self.variables = inner.variables | {f"trained_{name}": variable for name, variable in trained.items()}
+        self.variables = inner.variables | {f"trained/{name}": variable for name, variable in trained.items()}
         self.variables["averaged_steps"] = self._step
 
     def __call__(self, batch: Any, seed: tf.Tensor, /) -> Loss:

@@ -1,6 +1,7 @@
-"""From settings to an objective."""
+"""Builds an objective from settings."""
 
 from tfadvmeta.data.turning import POSES
+from tfadvmeta.encoders.encoder import Encoder
 from tfadvmeta.learners.base import Learner
 from tfadvmeta.learners.linear import Linear
 from tfadvmeta.objectives.config import ObjectiveConfig
@@ -10,16 +11,14 @@ from tfadvmeta.objectives.tasks import TaskObjective
 
 
 def build_objective(
-    learner: Learner, config: ObjectiveConfig, classes: int, teacher: Learner | None = None
+    learner: Learner, config: ObjectiveConfig, classes: int, teacher: Encoder | None = None
 ) -> TaskObjective:
-    """Trains `learner`, or on plain batches its encoder. `classes` counts those of the training set."""
+    """The objective trains `learner`, or on plain batches only its encoder. The training set has `classes` classes."""
     if config.batches == "unlabelled":
         return SELF_SUPERVISED[config.method](learner.encoder, config)
-    if config.linear_only:
-        learner.stores_moments = False  # a linear learner then keeps to the moments it has
     if config.batches == "episodes" or isinstance(learner, Linear):
         return EpisodicObjective(learner, config, teacher)
-    scaffold = Linear(learner.encoder, classes * (POSES if config.turned else 1), config.seed)
-    objective = EpisodicObjective(scaffold, config, teacher)
-    objective.variables |= scaffold.own
+    classifier = Linear(learner.encoder, classes * (POSES if config.turned else 1), config.seed)
+    objective = EpisodicObjective(classifier, config, teacher)
+    objective.variables |= {f"whole_class/{name}": variable for name, variable in classifier.own.items()}
     return objective

@@ -1,12 +1,12 @@
-"""The settings that decide the loss. One left unset takes the method's own value."""
+"""The settings that decide the loss. A setting that is left unset takes the method's own value."""
 
-import dataclasses
 import math
+from typing import Any
 
+from tfadvmeta.common.settings import setting
 from tfadvmeta.errors import UserError
 from tfadvmeta.learners.config import GRADIENT_LEARNERS, ModelConfig
 from tfadvmeta.objectives.methods import CONSISTENCY_TERMS, METHODS
-from tfadvmeta.settings import setting
 
 _METHOD_DEFAULTS = (
     *("learner", "attack", "attack_steps", "attack_score"),
@@ -14,49 +14,55 @@ _METHOD_DEFAULTS = (
 )
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class ObjectiveConfig(ModelConfig):
-    method: str = setting("mdat", "The loss.", choices=METHODS, main=True)
-    terms: tuple[str, ...] = setting((), "Changes to the method's weights, such as tcd:2,logit_pairing:0.")
-    shots: int = setting(5, "Support images a class.", low=1)
-    queries: int = setting(10, "Query images a class.", low=1)
-    batch_size: int = setting(128, "Images a task, for the methods that train without episodes.", low=2, high=65536)
-    turned: float = setting(0.0, "The share of images that are rotated, and count as new classes.", low=0, high=1)
-    label_smoothing: float = setting(0.0, "The share of each label that is spread over all classes.", low=0, high=1)
-    epsilon: float = setting(0.01, "L-infinity radius on pixels in [0, 1], such as 8/255.", low=0, high=0.5, main=True)
-    epsilon_spread: float = setting(
-        0.0, "If above 0, each task draws from N(epsilon, (spread x epsilon)^2) cut to [0, epsilon].", low=0, high=10
+class ObjectiveConfig(ModelConfig, frozen=True):
+    method: str = setting(
+        "mdat", "The training method, which sets the loss and the attack.", choices=METHODS, main=True
     )
-    attack: str | None = setting(None, "The training attack.", choices=("fgsm", "pgd"))
+    terms: tuple[str, ...] = setting((), "New weights for the loss's terms, such as tcd:2,logit_pairing:0.")
+    shots: int = setting(5, "The number of support images of each class in an episode.", low=1)
+    queries: int = setting(10, "The number of query images of each class in an episode.", low=1)
+    batch_size: int = setting(128, "The number of images in a task, for methods without episodes.", low=2, high=65536)
+    turned: float = setting(0.0, "The share of images that are rotated and then count as new classes.", low=0, high=1)
+    label_smoothing: float = setting(0.0, "The share of each label that is spread over all classes.", low=0, high=1)
+    epsilon: float = setting(
+        0.01, "The attack's L-infinity radius, for pixels in [0, 1], such as 8/255.", low=0, high=0.5, main=True
+    )
+    epsilon_spread: float = setting(
+        0.0, "Draw each task's radius from N(epsilon, (spread x epsilon)^2), cut to [0, epsilon].", low=0, high=10
+    )
+    attack: str | None = setting(None, "The training attack. The method picks the default.", choices=("fgsm", "pgd"))
     attack_steps: int | None = setting(
-        None, "PGD's steps; above 1 it turns FGSM into PGD. Default: the method's own.", low=1, high=1000, main=True
+        None, "The number of PGD steps in training. More than 1 turns FGSM into PGD.", low=1, high=1000, main=True
     )
     step_size: float | None = setting(
-        None, "PGD's step. Default: epsilon x min(1.25, 2.5 / steps), or 1/255 with MDAT's step count.", low=0, high=1
+        None, "The size of a PGD step. The default is epsilon x min(1.25, 2.5 / steps), or MDAT's 1/255.", low=0, high=1
     )
-    attack_start: str = setting("uniform", "Where PGD starts.", choices=("uniform", "normal", "clean"))
-    attack_score: str | None = setting(None, "What the attack climbs.", choices=("class", "kl", "latent"))
+    attack_start: str = setting("uniform", "The point at which PGD starts.", choices=("uniform", "normal", "clean"))
+    attack_score: str | None = setting(
+        None, "The loss that the training attack maximises.", choices=("class", "kl", "latent")
+    )
     attack_moments: str | None = setting(
-        None, "What normalises a training attack: the clean batch's moments or the stored.", choices=("batch", "stored")
+        None, "The batch-norm moments that the training attack uses.", choices=("batch", "stored")
     )
     noise: float | None = setting(
-        None, "Uniform noise before the attack, in multiples of epsilon. It moves the ball's centre.", low=0, high=10
+        None, "The uniform noise that is added before the attack, in multiples of epsilon.", low=0, high=10
     )
-    views: int | None = setting(None, "Augmented copies of each episode.", low=1, high=2)
+    views: int | None = setting(None, "The number of augmented copies of each episode.", low=1, high=2)
     augmentation: str | None = setting(
-        None, "How views are drawn.", choices=("none", "shift", "crop", "mild", "simclr", "paper")
+        None, "The augmentation of each view.", choices=("none", "shift", "crop", "mild", "simclr", "paper")
     )
-    single_encoder: bool = setting(False, "Adapt once, to the plain support set, for both views.")
-    consistency: str | None = setting(None, "The term between two views.", choices=(*CONSISTENCY_TERMS, "none"))
-    temperature: float = setting(0.5, "Of the latent attack and the contrastive term.", low=0.01)
+    single_encoder: bool = setting(False, "Adapt once to the plain support set, and use that for both views.")
+    consistency: str | None = setting(
+        None, "The loss term that compares the two views.", choices=(*CONSISTENCY_TERMS, "none")
+    )
+    temperature: float = setting(0.5, "The temperature of the latent attack and the contrastive terms.", low=0.01)
     target_decay: float = setting(0.99, "The share of BYORL's target network that a step keeps.", low=0, high=1)
     averaging: float = setting(
-        0.0, "Keep an average of the weights, over about this latest share of the steps so far.", low=0, high=1
+        0.0, "Keep an average of the weights over about this latest share of the steps so far.", low=0, high=1
     )
-    linear_only: bool = setting(False, "Train the linear classifier alone, on a frozen encoder.")
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def model_post_init(self, context: Any) -> None:
+        super().model_post_init(context)
         if (self.attack_steps or 1) > 1:
             object.__setattr__(self, "attack", "pgd")
         for name in _METHOD_DEFAULTS:
@@ -87,7 +93,7 @@ class ObjectiveConfig(ModelConfig):
 
     @property
     def batches(self) -> str:
-        """What a task is: "episodes", or "labelled" or "unlabelled" plain images."""
+        """Says what a task is: "episodes", or "labelled" or "unlabelled" plain images."""
         own = METHODS[self.method].batches
         return "labelled" if self.learner == "linear" and own == "episodes" else own
 

@@ -2,9 +2,9 @@
 
 import tensorflow as tf
 
+from tfadvmeta.encoders.encoder import Encoder
 from tfadvmeta.errors import UserError
 from tfadvmeta.learners.base import Learner
-from tfadvmeta.learners.maml import Maml
 from tfadvmeta.objectives.base import Loss
 from tfadvmeta.objectives.config import ObjectiveConfig
 from tfadvmeta.objectives.tasks import Task, TaskObjective, running_moments
@@ -13,13 +13,10 @@ from tfadvmeta.objectives.views import View
 
 
 class EpisodicObjective(TaskObjective):
-    def __init__(self, learner: Learner, config: ObjectiveConfig, teacher: Learner | None = None) -> None:
+    def __init__(self, learner: Learner, config: ObjectiveConfig, teacher: Encoder | None = None) -> None:
         super().__init__(config)
-        self.learner, self._teacher = learner, teacher.encoder if teacher else None
-        if teacher:
-            self.variables = {f"teacher_{name}": value for name, value in teacher.encoder_variables.items()}
-        self.trainable = list(learner.own.values()) if config.linear_only else learner.trainable_variables
-        self.updated_variables = learner.encoder.moments if learner.stores_moments else []
+        self.learner, self._teacher, self.trainable = learner, teacher, learner.trainable_variables
+        self.updated_variables = learner.encoder.moments if learner.updates_moments else []
         self.attacks = set(config.term_weights) != {"clean"}
         for name in config.term_weights:
             self._check_term(name)
@@ -33,7 +30,7 @@ class EpisodicObjective(TaskObjective):
             raise UserError(f"{subject} compares two views of each query; it needs --views=2")
         if term.needs_support and config.batches != "episodes":
             raise UserError(f"{subject} needs a support set, and plain batches have none")
-        if term.needs_inner_step and not isinstance(self.learner, Maml):
+        if term.needs_inner_step and not self.learner.adapts_encoder:
             raise UserError(
                 f"{subject} attacks the support set before adaptation, when --learner={config.learner} has no "
                 "classifier yet; use maml, fomaml or metasgd"
@@ -50,7 +47,7 @@ class EpisodicObjective(TaskObjective):
         support, queries = config.ways * config.shots, config.ways * config.queries
         if config.batches != "episodes":
             support, queries = 0, config.batch_size
-        adapting = support * (1 if self.learner.stores_moments else 4)
+        adapting = support * (4 if self.learner.adapts_encoder else 1)
         attacking = queries * (3 + bool(self._teacher) + 2 * self.attack_plan(config.epsilon)[0]) if self.attacks else 0
         clean = queries if config.batches == "episodes" or "clean" in config.term_weights else 0
         return (config.views or 1) * (3 * (adapting + clean) + attacking)

@@ -55,5 +55,31 @@ METHODS = {
     "byorl": _self_supervised({"bootstrap": 1.0}, attack_steps=7),
 }
 
+# What `--help` says of each.
+SUMMARIES = {
+    "nt": "Natural training: episodes with no attack.",
+    "at": "Adversarial training on clean and attacked queries.",
+    "alp": "Adversarial training with logit pairing.",
+    "atda": "Adversarial training with domain adaptation between clean and attacked features.",
+    "atda_l2": "The same as atda, with squared L2 norms in place of L1.",
+    "mdat": "Adversarial training that aligns clean and attacked features, and their logits.",
+    "mdat_fea": "MDAT with its term on features alone.",
+    "mdat_class": "MDAT with its term on logits alone.",
+    "kld": "Adversarial training with a KL divergence between Gaussians of the descriptors.",
+    "skl": "Adversarial training with a symmetric KL divergence between the predictions.",
+    "aq": "Adversarial querying: a ridge head, trained on attacked queries.",
+    "rmaml": "R-MAML: first-order MAML with the loss of TRADES.",
+    "adml": "ADML: MAML that adapts to clean and to attacked support sets.",
+    "mavrl": "Meta-SGD on two augmented views, attacked without labels and kept consistent.",
+    "taught": "Our recipe: attacked episodes, with embeddings drawn to an undefended teacher's.",
+    "whole_nt": "A classifier of all training classes, with no attack.",
+    "whole_at": "A classifier of all training classes, trained against PGD.",
+    "trades": "A classifier of all training classes, with the loss of TRADES.",
+    "noisy_fgsm": "A classifier of all training classes, trained against noise and one attack step.",
+    "rocl": "RoCL: contrastive learning without labels, with an attacked third view.",
+    "acl": "ACL: contrastive learning without labels, on clean and on attacked pairs.",
+    "byorl": "BYORL: an attacked view predicts the other view's embedding, without labels.",
+}
+
 # The terms that compare the attacked queries of two views. `--consistency` picks one.
 CONSISTENCY_TERMS = {"cosine": "cosine", "kl": "view_kl", "contrastive": "contrastive"}

@@ -6,27 +6,23 @@ from typing import ClassVar, NamedTuple
 
 import tensorflow as tf
 
-from tfadvmeta.backbones.encoder import Encoder, Tensors
+from tfadvmeta.attacks.scores import nt_xent
 from tfadvmeta.data.augmentation import VIEWS, augment
+from tfadvmeta.encoders.encoder import Encoder, Tensors
 from tfadvmeta.errors import UserError
 from tfadvmeta.learners.base import read
 from tfadvmeta.objectives.base import Loss
 from tfadvmeta.objectives.config import ObjectiveConfig
 from tfadvmeta.objectives.methods import METHODS
+from tfadvmeta.objectives.projection import Layer, ProjectedEncoder, Projection
 from tfadvmeta.objectives.tasks import Task, TaskObjective, attack, embedding_spread, running_moments
-from tfadvmeta.objectives.towers import Layer, Projection, Tower
 
 Score = Callable[[tf.Tensor], tf.Tensor]  # projected vectors -> one value an image
 
 
 def contrastive(vectors: tf.Tensor, views: int, temperature: float, fixed_keys: bool = False) -> tf.Tensor:
-    """NT-Xent of each row of [views · n, features], view by view, summed over the same image's other views."""
-    unit = tf.math.l2_normalize(vectors, -1)
-    count = tf.shape(unit)[0]
-    own = tf.eye(count, dtype=unit.dtype)
-    cosines = tf.matmul(unit, tf.stop_gradient(unit) if fixed_keys else unit, transpose_b=True)
-    positives = tf.tile(tf.eye(count // views, dtype=unit.dtype), [views, views]) - own
-    return -tf.reduce_sum(positives * tf.nn.log_softmax((cosines - 1e4 * own) / temperature), -1)
+    """Returns the NT-Xent loss of each row against all rows. With `fixed_keys`, only the row itself has a gradient."""
+    return nt_xent(vectors, tf.stop_gradient(vectors) if fixed_keys else vectors, views, temperature)
 
 
 def cosine_distance(vectors: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
@@ -37,7 +33,7 @@ def cosine_distance(vectors: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
 class Views(NamedTuple):
     v: tf.Tensor
     w: tf.Tensor
-    attack: Callable[[tf.Tensor, Score], tf.Tensor]  # climbs a score of the tower's output, under stored moments
+    attack: Callable[[tf.Tensor, Score], tf.Tensor]  # climbs a score of the projected vectors, under stored moments
     seed: tf.Tensor  # of dropout
 
 
@@ -52,9 +48,9 @@ class SelfSupervised(TaskObjective):
         known = METHODS[config.method].terms
         if unknown := set(config.term_weights) - set(known):
             raise UserError(f"--terms: {config.method} has no term {min(unknown)!r}; choose from {', '.join(known)}")
-        self.tower = Tower(encoder, self.LAYERS, config.seed)
-        self.trainable, self.updated_variables = list(self.tower.weights), list(self.tower.moments)
-        self._keep("projector", self.tower.head_variables)
+        self.network = ProjectedEncoder(encoder, self.LAYERS, config.seed)
+        self.trainable, self.updated_variables = list(self.network.weights), list(self.network.moments)
+        self._keep("projector", self.network.head_variables)
 
     def _keep(self, name: str, variables: list[tf.Variable]) -> None:
         self.variables |= {f"{name}{index}": variable for index, variable in enumerate(variables)}
@@ -66,7 +62,7 @@ class SelfSupervised(TaskObjective):
 
     @abc.abstractmethod
     def terms(self, views: Views) -> tuple[dict[str, tf.Tensor], Projection]:
-        """Each term's values, and the pass whose moments are stored."""
+        """Returns each term's values, and the pass whose moments are stored."""
 
     def other_updates(self) -> list[tf.Tensor]:
         return []
@@ -76,23 +72,23 @@ class SelfSupervised(TaskObjective):
         recipes = VIEWS[str(self.config.augmentation)]
         v, w = (augment(task.query_images, *pair) for pair in zip(view_seeds, recipes, strict=True))
         weights, moments = (
-            [tf.stop_gradient(value) for value in read(group)] for group in (self.tower.weights, self.tower.moments)
+            [tf.stop_gradient(value) for value in read(group)] for group in (self.network.weights, self.network.moments)
         )
 
         def attacked(images: tf.Tensor, score: Score) -> tf.Tensor:
             def climbed(candidates: tf.Tensor) -> tf.Tensor:
-                return score(self.tower(weights, moments, candidates, dropout_seed).vectors)
+                return score(self.network(weights, moments, candidates, dropout_seed).vectors)
 
             return attack(climbed, images, task, self.config, attack_seed)
 
         values, kept = self.terms(Views(v, w, attacked, dropout_seed))
         terms = {name: weight * tf.reduce_mean(values[name]) for name, weight in self.config.term_weights.items()}
-        updates = running_moments(self.tower.moments, [kept.moments]) + self.other_updates()
+        updates = running_moments(self.network.moments, [kept.moments]) + self.other_updates()
         return Loss(terms, updates, {"embedding_spread": embedding_spread(kept.embedding)})
 
     def _measured(self, weights: Tensors, seed: tf.Tensor, *views: tf.Tensor, depth: int | None = None) -> Projection:
-        """The views as one batch, normalised by its own moments."""
-        return self.tower(weights, None, tf.concat(views, 0), seed, depth)
+        """Projects the views as one batch, which is normalised by its own moments."""
+        return self.network(weights, None, tf.concat(views, 0), seed, depth)
 
 
 class Rocl(SelfSupervised):
@@ -102,8 +98,8 @@ class Rocl(SelfSupervised):
     ATTACKED_VIEWS, OTHER_PASSES = 1, 10
 
     def terms(self, views: Views) -> tuple[dict[str, tf.Tensor], Projection]:
-        temperature, weights = self.config.temperature, read(self.tower.weights)
-        keys = tf.stop_gradient(self.tower(weights, read(self.tower.moments), views.w, views.seed).vectors)
+        temperature, weights = self.config.temperature, read(self.network.weights)
+        keys = tf.stop_gradient(self.network(weights, read(self.network.moments), views.w, views.seed).vectors)
 
         def pair(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
             return contrastive(tf.concat([first, second], 0), 2, temperature, fixed_keys=True)
@@ -124,11 +120,11 @@ class Acl(SelfSupervised):
     def __init__(self, encoder: Encoder, config: ObjectiveConfig) -> None:
         super().__init__(encoder, config)
         self.clean_weights = [
-            tf.Variable(weight.numpy()) if weight.name.startswith(("gamma", "beta")) else weight
-            for weight in self.tower.weights
+            tf.Variable(weight.numpy()) if weight.name.rpartition("/")[2].startswith(("gamma", "beta")) else weight
+            for weight in self.network.weights
         ]
         second_set = [
-            ours for ours, shared in zip(self.clean_weights, self.tower.weights, strict=True) if ours is not shared
+            ours for ours, shared in zip(self.clean_weights, self.network.weights, strict=True) if ours is not shared
         ]
         self.trainable += second_set
         self._keep("clean_batch_norm", second_set)
@@ -139,7 +135,7 @@ class Acl(SelfSupervised):
 
         both = tf.concat([views.v, views.w], 0)
         clean = self._measured(read(self.clean_weights), views.seed, both)
-        attacked = self._measured(read(self.tower.weights), views.seed, views.attack(both, pair))
+        attacked = self._measured(read(self.network.weights), views.seed, views.attack(both, pair))
         return {"clean_pair": pair(clean.vectors), "attacked_pair": pair(attacked.vectors)}, attacked
 
 
@@ -152,7 +148,7 @@ class Byorl(SelfSupervised):
 
     def __init__(self, encoder: Encoder, config: ObjectiveConfig) -> None:
         super().__init__(encoder, config)
-        followed = self.tower.weights[: self.tower.weight_count(self.PROJECTOR_DEPTH)]
+        followed = self.network.weights[: self.network.weight_count(self.PROJECTOR_DEPTH)]
         self.target = [tf.Variable(weight.numpy(), trainable=False) for weight in followed]
         self.updated_variables += self.target
         self._keep("target", self.target)
@@ -161,12 +157,12 @@ class Byorl(SelfSupervised):
         crossed = self._measured(read(self.target), views.seed, views.w, views.v, depth=self.PROJECTOR_DEPTH)
         targets = tf.stop_gradient(crossed.vectors)
         attacked = views.attack(tf.concat([views.v, views.w], 0), lambda vectors: cosine_distance(vectors, targets))
-        online = self._measured(read(self.tower.weights), views.seed, attacked)
+        online = self._measured(read(self.network.weights), views.seed, attacked)
         return {"bootstrap": cosine_distance(online.vectors, targets)}, online
 
     def other_updates(self) -> list[tf.Tensor]:
         rate = 1 - self.config.target_decay
-        return [old + rate * (new - old) for old, new in zip(self.target, self.tower.weights, strict=False)]
+        return [old + rate * (new - old) for old, new in zip(self.target, self.network.weights, strict=False)]
 
 
 SELF_SUPERVISED: dict[str, type[SelfSupervised]] = {"rocl": Rocl, "acl": Acl, "byorl": Byorl}

@@ -9,9 +9,9 @@ import tensorflow as tf
 from scipy import special
 
 from tfadvmeta.attacks.pgd import Score, mdat_steps, pgd, starting_point
-from tfadvmeta.backbones.encoder import Tensors
 from tfadvmeta.data.episodes import Episode
 from tfadvmeta.data.turning import turned
+from tfadvmeta.encoders.encoder import Tensors
 from tfadvmeta.objectives.base import Loss
 from tfadvmeta.objectives.config import ObjectiveConfig
 
@@ -19,7 +19,7 @@ BATCH_NORM_RATE = 0.1
 
 
 class Task(NamedTuple):
-    """An episode, and the strength of the attack on it."""
+    """An episode or a batch of plain images, and the strength of the attack on it."""
 
     support_images: tf.Tensor
     support_labels: tf.Tensor
@@ -47,7 +47,7 @@ class TaskObjective(abc.ABC):
     @property
     @abc.abstractmethod
     def passes(self) -> float:
-        """Roughly the work of a task, in forward passes of one image."""
+        """Estimates the work of a task, in forward passes of one image."""
 
     def task(self, episode: Episode, random: np.random.Generator, epsilon: float | None = None) -> Task:
         config, epsilon = self.config, self.config.epsilon if epsilon is None else epsilon
@@ -60,7 +60,7 @@ class TaskObjective(abc.ABC):
         return Task(*episode[:4], real(epsilon), np.int32(steps), real(step_size))
 
     def attack_plan(self, epsilon: float) -> tuple[int, float]:
-        """The number of steps and their size."""
+        """Returns the number of attack steps and their size."""
         steps, step_size = self.config.attack_steps, self.config.step_size
         if self.config.attack == "fgsm":
             return 1, epsilon
@@ -79,7 +79,7 @@ def attack(score: Score, images: tf.Tensor, task: Task, config: ObjectiveConfig,
 
 
 def running_moments(stored: Sequence[tf.Variable], passes: Sequence[Tensors]) -> list[tf.Tensor]:
-    """The stored moments, moved toward the mean of those that the passes measured."""
+    """Returns the stored moments, moved toward the mean of those that the passes measured."""
     return [
         variable + BATCH_NORM_RATE * (tf.add_n(batches) / len(batches) - variable)
         for variable, batches in zip(stored, zip(*passes, strict=True), strict=False)
@@ -87,5 +87,5 @@ def running_moments(stored: Sequence[tf.Variable], passes: Sequence[Tensors]) ->
 
 
 def embedding_spread(embedding: tf.Tensor) -> tf.Tensor:
-    """The root mean square distance of unit embeddings from their centre: 0 when they have collapsed."""
+    """Returns the root mean square distance of unit embeddings from their centre, which is 0 if they collapse."""
     return tf.sqrt(tf.reduce_sum(tf.math.reduce_variance(tf.math.l2_normalize(embedding, -1), 0)))

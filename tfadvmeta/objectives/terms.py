@@ -54,7 +54,7 @@ def _cosine(view: View) -> tf.Tensor:
 
 def _contrastive(view: View) -> tf.Tensor:
     ours = view.attacked.embedding
-    return nt_xent(ours, view.other.attacked.embedding, ours, view.config.temperature)
+    return nt_xent(ours, tf.concat([ours, view.other.attacked.embedding], 0), 2, view.config.temperature)
 
 
 def _teacher(view: View) -> tf.Tensor:

@@ -8,15 +8,15 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfadvmeta import fusion
 from tfadvmeta.attacks import scores
 from tfadvmeta.attacks.pgd import ascend
-from tfadvmeta.backbones.encoder import Encoder, Tensors
 from tfadvmeta.data.augmentation import VIEWS, augment
-from tfadvmeta.learners.base import Learner, Outputs, State, read
+from tfadvmeta.encoders.encoder import Encoder, Tensors
+from tfadvmeta.encoders.kernels import fusion
+from tfadvmeta.learners.base import Learner, Outputs, State
 from tfadvmeta.learners.maml import Maml
+from tfadvmeta.learners.recompute import pays_off, recomputed
 from tfadvmeta.objectives.config import ObjectiveConfig
-from tfadvmeta.objectives.recompute import pays_off, recomputed
 from tfadvmeta.objectives.tasks import Task, attack, embedding_spread
 
 
@@ -88,7 +88,7 @@ class View:
         return self.predict(self.attacked_images)
 
     def metrics(self) -> dict[str, tf.Tensor]:
-        """Of the passes that a term or the attack has already paid for."""
+        """Returns accuracies for the log, from the passes that a term or the attack has already made."""
         paid = ["clean"] if "attacked" not in vars(self) or {"clean", "_taped_clean"} & set(vars(self)) else []
         paid += ["attacked"] * ("attacked" in vars(self))
         metrics = {}
@@ -100,19 +100,19 @@ class View:
         return metrics | {"embedding_spread": embedding_spread(getattr(self, paid[0]).embedding)}
 
     def teachers_embedding(self) -> tf.Tensor:
-        """Of the clean queries, as a constant."""
+        """Returns the teacher's embedding of the clean queries, as a constant."""
         assert self._teacher is not None
-        weights, moments = _constant((read(self._teacher.weights), read(self._teacher.moments)))
+        weights, moments = _constant((self._teacher.weights, self._teacher.moments))
         return self._teacher(weights, moments, self.query_images).embedding
 
     def support_as_queries(self) -> tuple[Outputs, Outputs]:
-        """The support images classified by the adapted learner, clean and under a KL attack."""
+        """Classifies the support images with the adapted learner, clean and under a KL attack."""
         clean = self.predict(self.support_images)
         attacked = self._attack(self.state, self.support_images, self.task.support_labels, lambda: clean, "kl")
         return clean, self.predict(attacked)
 
     def adapted_to_attacked_support(self) -> State:
-        """ADML's second model. The support set is attacked under the weights before adaptation."""
+        """Returns ADML's second model. The support set is attacked under the weights before adaptation."""
         assert isinstance(self.learner, Maml)
         images, labels = self.support_images, self.task.support_labels
         start = self.learner.adapt(images, labels, self.config.ways, self._seed, steps=0)
@@ -124,8 +124,9 @@ class View:
         """`clean` runs the clean pass, which an attack on the labels with stored moments can do without."""
         # Moments are held: they fold into the kernels, and images cannot help one another.
         # All are constants, or the caller's tape would keep every iterate.
-        moments = state.moments if self.config.attack_moments == "stored" else clean().moments
-        held = _constant(state._replace(moments=moments))
+        encoder = self.learner.encoder
+        moments = encoder.moments if self.config.attack_moments == "stored" else clean().moments
+        held = _constant(state._replace(weights=state.weights or encoder.weights, moments=moments))
         reference = None if kind == "class" else _constant(clean())
         keys = _constant(self.other.clean.embedding) if kind == "latent" else None
 
@@ -134,7 +135,9 @@ class View:
             if reference is None:
                 return scores.log_odds(outputs.logits, labels)
             if kind == "latent":
-                return scores.nt_xent(outputs.embedding, keys, reference.embedding, self.config.temperature)
+                return scores.nt_xent(
+                    outputs.embedding, tf.concat([reference.embedding, keys], 0), 2, self.config.temperature
+                )
             return scores.kl_divergence(reference.logits, outputs.logits)
 
         return attack(score, images, self.task, self.config, self._attack_seed)

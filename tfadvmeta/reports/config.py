@@ -1,27 +1,28 @@
 """The settings of `compare`."""
 
-import dataclasses
 from pathlib import Path
+from typing import Any
 
+from tfadvmeta.common.settings import Settings, setting
 from tfadvmeta.errors import UserError
-from tfadvmeta.settings import Settings, setting
 
 _FORMAT_OF_SUFFIX = {".txt": "terminal", ".md": "markdown", ".csv": "csv", ".tex": "latex"}
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class CompareConfig(Settings):
-    results: tuple[str, ...] = setting((), "Files written by `evaluate --output`; usually given without this flag.")
+class CompareConfig(Settings, frozen=True):
+    results: tuple[str, ...] = setting((), "The files that evaluate wrote. They need no flag's name.", path=True)
     format: str | None = setting(
-        None, "Default: by the ending of --output, or else terminal.", choices=[*_FORMAT_OF_SUFFIX.values()], main=True
+        None,
+        "The tables' format. By default, --output's ending picks it.",
+        choices=[*_FORMAT_OF_SUFFIX.values()],
+        main=True,
     )
-    output: str | None = setting(None, "Write the tables to this file.", main=True)
+    output: str | None = setting(None, "Write the tables to this file.", main=True, path=True)
     papers: bool = setting(False, "Add the figures that the MDAT and MAVRL papers give for the data sets.", main=True)
-    report: str | None = setting(None, "Write the HTML report of a single result to this file.", main=True)
-    figure: str | None = setting(None, "Draw each result's F-beta against beta into this .svg file.", main=True)
+    report: str | None = setting(None, "Write the HTML report of a single result to this file.", main=True, path=True)
+    figure: str | None = setting(None, "Draw F-beta against beta into this .svg file.", main=True, path=True)
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def model_post_init(self, _: Any) -> None:
         if not self.results:
             raise UserError("name at least one result file, as written by `evaluate --output=result.json`")
         if self.report and len(self.results) > 1:

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
+from tfadvmeta.common.files import public_name, write_text
+from tfadvmeta.common.outputs import check_outputs
 from tfadvmeta.errors import UserError
 from tfadvmeta.evaluation.result import Result
-from tfadvmeta.files import public_name, write_text
-from tfadvmeta.outputs import check_outputs
-from tfadvmeta.reports.comparison import compare_results
+from tfadvmeta.reports.compare.formats import FORMATS
+from tfadvmeta.reports.compare.rows import compare_results
 from tfadvmeta.reports.config import CompareConfig
-from tfadvmeta.reports.formats import FORMATS
 from tfadvmeta.reports.loading import load_result
 
 
@@ -26,7 +26,7 @@ def run_comparison(config: CompareConfig) -> str:
     rows = compare_results(results, names, config.papers)
     text = FORMATS[config.table_format()](rows)
     if config.figure:
-        from tfadvmeta.reports.pictures import f_beta_figure  # late, since nothing else need wait for matplotlib
+        from tfadvmeta.reports.html.pictures import f_beta_figure  # late, since nothing else need wait for matplotlib
 
         _write("figure", config.figure, f_beta_figure(results, names))
     if config.output:
@@ -37,7 +37,7 @@ def run_comparison(config: CompareConfig) -> str:
 
 
 def write_report(result: Result, file: str) -> None:
-    from tfadvmeta.reports.page import render_page  # late, since nothing else need wait for matplotlib
+    from tfadvmeta.reports.html.page import render_page  # late, since nothing else need wait for matplotlib
 
     _write("report", file, render_page(result))
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from tfadvmeta.errors import UserError
 from tfadvmeta.evaluation.result import DatasetResult, Result, read_result
-from tfadvmeta.evaluation.table import INTERVALS
 from tfadvmeta.reports.older_results import recompute
+from tfadvmeta.reports.terminal import INTERVALS
 from tfadvmeta.reports.wording import NORMS, TARGETS
 
 

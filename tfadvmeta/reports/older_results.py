@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from tfadvmeta.evaluation import intervals, summaries
 from tfadvmeta.evaluation.result import DatasetResult, Result
-from tfadvmeta.reports.pairing import answers, estimate
+from tfadvmeta.evaluation.statistics import intervals, summaries
+from tfadvmeta.reports.compare.pairing import answers, estimate
 
 
 def recompute(result: Result) -> None:

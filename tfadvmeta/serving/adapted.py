@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfadvmeta.backbones.encoder import Features
 from tfadvmeta.classifier import Classifier, ModelInfo
+from tfadvmeta.encoders.encoder import Features
 from tfadvmeta.errors import UserError
-from tfadvmeta.evaluation.calibration import temperature_for
-from tfadvmeta.evaluation.inspection import in_one_line
+from tfadvmeta.evaluation.robustness.inspection import in_one_line
+from tfadvmeta.learners.balance import balanced_rounds
 from tfadvmeta.learners.base import Learner, MetricLearner, State
 from tfadvmeta.learners.closed_form import Ridge
-from tfadvmeta.learners.shots import balanced_rounds
+from tfadvmeta.models.calibration import temperature_for
+from tfadvmeta.models.exports import FixedExport, GeneralExport
 from tfadvmeta.serving.copies import Copies, NearCopies, digests_of, find_copies
-from tfadvmeta.serving.graphs import never_alone
+from tfadvmeta.serving.export.graphs import never_alone
 from tfadvmeta.serving.support import Support, SupportSource, read_support
-from tfadvmeta.store.exports import FixedExport, GeneralExport
 
 # These bound memory: a forward pass takes about 0.5 kB a pixel, and a gradient step several times that.
 PIXELS_PER_PASS = 1_000_000
@@ -84,7 +84,6 @@ def adapt(model: Classifier, info: ModelInfo, source: SupportSource | None) -> A
     support = read_support(source, size)
     if isinstance(model, Learner) and (reason := _beyond_inner_steps(model, support)):
         model, info = Ridge(model.encoder), dataclasses.replace(info, head="ridge", calibration=None)
-        model.stores_moments = False
         notes.append(f"{reason}, so a ridge head on its encoder answers instead")
     elif not isinstance(model, Learner | GeneralExport) and len(set(support.shots)) > 1:
         model = _InRounds(model)
@@ -105,7 +104,7 @@ def _beyond_inner_steps(learner: Learner, support: Support) -> str | None:
     if learner.max_ways and len(support.class_names) > learner.max_ways:
         return f"this model's own head tells at most {learner.max_ways} classes apart"
     most = MOST_INNER_STEP_PIXELS // learner.encoder.image_size**2
-    if learner.max_ways and len(support.labels) > most:
+    if learner.adapts_encoder and len(support.labels) > most:
         return f"this model's own head adapts to at most {most:,} images"
     return None
 
@@ -118,9 +117,9 @@ def _adapt_to(model: Classifier, support: Support) -> Any:
     # An encoder that stores no moments takes them from an even sample of the support set.
     sample = images[::passes]
     state: State = model.adapt(tf.constant(sample), tf.zeros(len(sample), tf.int32), 1)
-    parts = [model.encoder(state.weights, state.moments, part)[:2] for part in np.array_split(images, passes)]
+    parts = [model.encoder((), state.moments, part)[:2] for part in np.array_split(images, passes)]
     descriptors, embedding = (tf.concat(each, 0) for each in zip(*parts, strict=True))
-    features = Features(descriptors, embedding, state.moments)
+    features = Features(descriptors, embedding, ())
     return state._replace(head=model.fit_head(features, tf.one_hot(labels, ways)), support=features)
 
 

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Iterable
 from typing import Any, TextIO
 
-from tfadvmeta.evaluation.table import inert, printable
+from tfadvmeta.common.text import inert, printable
 from tfadvmeta.serving.predictor import Prediction, Predictor
 
 FORMAT_VERSION = 1

@@ -12,16 +12,16 @@ from typing import TextIO
 from tqdm import tqdm
 
 from tfadvmeta.classifier import Classifier, ModelInfo
+from tfadvmeta.common.files import replacing
+from tfadvmeta.common.outputs import check_outputs
+from tfadvmeta.common.text import printable
 from tfadvmeta.errors import UserError
-from tfadvmeta.evaluation.table import printable
-from tfadvmeta.files import replacing
-from tfadvmeta.outputs import check_outputs
+from tfadvmeta.models.loading import load_model
 from tfadvmeta.serving.adapted import adapt
 from tfadvmeta.serving.config import FORMAT_SUFFIXES, PredictConfig
 from tfadvmeta.serving.formats import WRITERS
 from tfadvmeta.serving.predictor import Prediction, Predictor
 from tfadvmeta.serving.support import SupportSource
-from tfadvmeta.store.models import load_model
 
 
 def make_predictor(

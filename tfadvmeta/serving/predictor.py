@@ -7,10 +7,10 @@ import numpy as np
 import tensorflow as tf
 
 from tfadvmeta.errors import UserError
-from tfadvmeta.evaluation.inspection import in_one_line
-from tfadvmeta.evaluation.victim import PIXELS_PER_BATCH
+from tfadvmeta.evaluation.robustness.inspection import in_one_line
+from tfadvmeta.evaluation.robustness.target_model import PIXELS_PER_BATCH
 from tfadvmeta.serving.adapted import Adapted
-from tfadvmeta.serving.graphs import traced
+from tfadvmeta.serving.export.graphs import traced
 from tfadvmeta.serving.reading import Images, Read, read_batches
 
 _SUPPORT_PER_BATCH = 100  # DN4's memory grows with queries times support images, so beyond this batches shrink

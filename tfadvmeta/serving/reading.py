@@ -11,8 +11,8 @@ from typing import IO, Any, NamedTuple, TypeAlias
 import numpy as np
 from PIL import Image
 
-from tfadvmeta.data.colours import as_rgb, depth_of, eight_bit
-from tfadvmeta.data.decoding import (
+from tfadvmeta.data.images.colours import as_rgb, depth_of, eight_bit
+from tfadvmeta.data.images.decoding import (
     DECODER_ERRORS,
     MAX_FILE_BYTES,
     MAX_PIXELS,
@@ -21,7 +21,7 @@ from tfadvmeta.data.decoding import (
     resized,
     upright_turn,
 )
-from tfadvmeta.data.walking import images_under
+from tfadvmeta.data.layouts.walking import images_under
 from tfadvmeta.errors import UserError
 
 # A file, a folder, a file's bytes, an open file, a PIL image, or an array. An array may also be a tensor or nested

@@ -7,16 +7,16 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from tfadvmeta.data import manifests
-from tfadvmeta.data.colours import depth_of
-from tfadvmeta.data.decoding import shared_depth
-from tfadvmeta.data.folders import read_folder, why_no_labels
+from tfadvmeta.common.files import existing
+from tfadvmeta.common.text import first_few
 from tfadvmeta.data.image_set import SPLITS
-from tfadvmeta.data.listing import UNSPLIT, Classes, pooled, share_classes
-from tfadvmeta.data.messages import first_few
-from tfadvmeta.data.walking import contents, images_under
+from tfadvmeta.data.images.colours import depth_of
+from tfadvmeta.data.images.decoding import shared_depth
+from tfadvmeta.data.layouts import manifests
+from tfadvmeta.data.layouts.folders import read_folder, why_no_labels
+from tfadvmeta.data.layouts.listing import UNSPLIT, Classes, pooled, share_classes
+from tfadvmeta.data.layouts.walking import contents, images_under
 from tfadvmeta.errors import UserError
-from tfadvmeta.files import existing
 from tfadvmeta.serving.reading import Images, each_image, read_batches
 
 # A folder of class folders, a manifest, or each class's images by its name.

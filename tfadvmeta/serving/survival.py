@@ -7,12 +7,12 @@ import numpy as np
 import tensorflow as tf
 
 from tfadvmeta.data.episodes import Episode
-from tfadvmeta.evaluation.checks import attack_checks
 from tfadvmeta.evaluation.config import EvaluateConfig
-from tfadvmeta.evaluation.inspection import Check, gradient_checks, inspect
-from tfadvmeta.evaluation.plan import make_plan
-from tfadvmeta.evaluation.siege import attack_queries
-from tfadvmeta.evaluation.victim import Victim
+from tfadvmeta.evaluation.robustness.checks import attack_checks
+from tfadvmeta.evaluation.robustness.inspection import Check, gradient_checks, inspect
+from tfadvmeta.evaluation.robustness.progress import attack_queries
+from tfadvmeta.evaluation.robustness.suites import make_plan
+from tfadvmeta.evaluation.robustness.target_model import TargetModel
 from tfadvmeta.serving.adapted import Adapted
 from tfadvmeta.serving.copies import Copies, NearCopies
 
@@ -46,7 +46,7 @@ class SurvivalCheck:
         self._adapted, self._epsilon, self._model = adapted, epsilon, _Answering(adapted, min_confidence)
         self._ways = len(adapted.info.class_names) + bool(min_confidence)
         self._config = EvaluateConfig(attack="worst", ways=self._ways)
-        self._victim: Victim | None = None
+        self._target_model: TargetModel | None = None
         self._seen = 0
         self.failed: dict[str, Check] = {}
 
@@ -67,14 +67,16 @@ class SurvivalCheck:
         The head has to keep the answer by itself, since an attack can stop an image from being a support image's copy.
         """
         episode = Episode(images[:0], labels[:0], images, labels, np.arange(self._ways, dtype=np.int32))
-        if self._victim is None:
-            self._victim, checks = inspect(self._model, self._adapted.info, episode, "linf")
+        if self._target_model is None:
+            self._target_model, checks = inspect(self._model, self._adapted.info, episode, "linf")
             self._note(checks)
-        task, standing = self._victim.task(episode, (self._seen,)), np.ones(len(labels), bool)
+        task, standing = self._target_model.task(episode, (self._seen,)), np.ones(len(labels), bool)
         self._note(gradient_checks(task))
         if self._seen < CHECKED_IMAGES and self._epsilon and "no_gradients" not in self.failed:
             count = CHECKED_IMAGES - self._seen
-            sample = self._victim.task(episode._replace(query_images=images[:count], query_labels=labels[:count]), (0,))
+            sample = self._target_model.task(
+                episode._replace(query_images=images[:count], query_labels=labels[:count]), (0,)
+            )
             checks, (standing[:count],) = attack_checks([sample], self._config, self._epsilon, set(self.failed))
             self._note(checks)
         self._seen += len(labels)

@@ -1,122 +1,126 @@
 """Runs a training job, checking everything before the run folder is touched."""
 
 import contextlib
-import dataclasses
 import functools
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 from tqdm import tqdm
 
-from tfadvmeta.backbones.custom import save_network
-from tfadvmeta.cluster import Cluster, join
+from tfadvmeta.cluster.sharding import Sharding, copier, require_alike
+from tfadvmeta.cluster.workers import Cluster, join
+from tfadvmeta.encoders.keras_models import save_network
 from tfadvmeta.errors import UserError
-from tfadvmeta.evaluation.calibration import Calibrator
-from tfadvmeta.evaluation.validation import Validator, validate_together
-from tfadvmeta.learners.base import Learner
-from tfadvmeta.store.run_folder import RunFolder, binding_settings
-from tfadvmeta.training.assembly import Assembly, assemble, resolve
+from tfadvmeta.models.calibration import Calibrator
+from tfadvmeta.models.checkpoints import Checkpoint
+from tfadvmeta.models.version1 import renamed
+from tfadvmeta.training.checkpoints import CheckpointSaver
 from tfadvmeta.training.config import TrainConfig
-from tfadvmeta.training.keeper import Keeper
 from tfadvmeta.training.loop import Loop, Progress, Selection
-from tfadvmeta.training.sharing import Deal, copier, require_alike
+from tfadvmeta.training.run_folder import RunFolder, binding_settings
+from tfadvmeta.training.setup.parts import RunParts, assemble, resolve
+from tfadvmeta.training.setup.teacher import teacher_config
 from tfadvmeta.training.step import Replica, Stepper
-from tfadvmeta.training.teacher import teacher_config
+from tfadvmeta.training.validation import Validator, validate_together
 
 
 def run_training(config: TrainConfig, network: keras.Model | None = None) -> Progress:
     """`network`, where given, is the backbone, and is copied into the run folder."""
     with join() as cluster:
-        return _run(*resolve(config, network), cluster)[0]
+        config, network = resolve(config, network)
+        with _opened(config, network, cluster) as run:
+            if run.loop.finished:
+                run.loop.say(f"{config.run_dir} has finished its {config.steps} steps. A larger --steps extends it.")
+                return run.loop.progress
+            teaching = teacher_config(config)
+            if teaching and run.parts.teacher and cluster.on_chief(run.needs_teacher):
+                run.loop.say("First the teacher:")
+                with _opened(teaching, network, cluster) as teacher:
+                    teacher.train()
+                weights = Checkpoint.of(teacher.parts.model.variables, {})
+                weights.assign_to(run.parts.teacher.variables, teaching.run_dir)
+                run.loop.copy_to_devices()
+            run.train()
+    progress = run.loop.progress
+    kept = f"the best is from step {progress.best_step}" if run.loop.selection else "it was not validated"
+    run.loop.say(f"Trained {config.steps} steps; {kept}. Next: tfadvmeta evaluate --model={config.run_dir}")
+    return progress
 
 
-def _run(
-    config: TrainConfig, network: keras.Model | None, cluster: Cluster, closing: bool = True
-) -> tuple[Progress, Learner]:
-    """`closing` says what to do next, which a run inside another leaves to the outer one."""
-    if network is not None and config.half_dtype:
-        raise UserError(f"--precision={config.precision} is for the built-in backbones, not for a .keras model")
-    say: Callable[[str], None] = tqdm.write if cluster.is_chief and not config.quiet else lambda _: None
-    run, settings = RunFolder(str(config.run_dir)), dataclasses.asdict(config)
+class _OpenRun(NamedTuple):
+    parts: RunParts
+    loop: Loop
+    introduction: list[str]
+
+    def needs_teacher(self) -> bool:
+        return any(name.startswith("teacher/") for name in self.loop.saver.unrestored)
+
+    def train(self) -> None:
+        if not self.loop.finished:
+            self.loop.say("\n".join(self.introduction))
+            self.loop.finish()
+
+
+@contextlib.contextmanager
+def _opened(config: TrainConfig, network: keras.Model | None, cluster: Cluster) -> Iterator[_OpenRun]:
+    """Checks everything, and only then locks the run folder, restores its state and records its settings."""
+    run, settings = RunFolder(str(config.run_dir)), dict(config)
     shared = binding_settings(settings) | {"steps": config.steps, "precision": config.precision}
     require_alike(cluster, {f"--{name}": value for name, value in shared.items()})
     earlier = cluster.on_chief(lambda: run.earlier_record(settings))
-    deal = Deal(config.tasks_per_step, cluster.gather(len(cluster.devices)))
-    share = deal.share(cluster.index)
+    sharding = Sharding(config.tasks_per_step, cluster.gather(len(cluster.devices)))
+    share = sharding.share(cluster.index)
     copies = cluster.on_each_device(lambda: assemble(config, network, earlier), most=len(share) or 1)
     parts = copies[0]
     for warning in parts.warnings if cluster.is_chief else ():
         tqdm.write(f"warning: {warning}", sys.stderr)
     require_alike(cluster, {f"the {split} images": parts.data[split] for split in ("train", "val")})
-    loop = _build_loop(config, run, copies, share, cluster, say)
-
+    loop = _build_loop(config, run, copies, share, cluster)
     with _writing_to(run) if cluster.is_chief else contextlib.nullcontext():
         if cluster.is_chief and run.earlier_record(settings) != earlier:
             raise UserError(f"--run_dir={run.path}: another process trained there while this one was starting")
         loop.restore()
-        if loop.finished:
-            if closing:
-                say(f"{run.path} has finished its {config.steps} steps. A larger --steps extends it.")
-            return loop.progress, parts.model
-        if cluster.is_chief:
-            if network is not None:
-                save_network(network, run.backbone)
+        if cluster.is_chief and not loop.finished:
+            if network is not None and not (earlier and run.model.backbone.exists()):
+                save_network(network, run.model.backbone)
             run.write({"config": settings, "data": parts.data, "validation": parts.validation_size})
-        if parts.teacher and not loop.progress.step:  # later, the student's checkpoint holds its teacher
-            say("First the teacher:")
-            _train_teacher(parts.teacher, config, network, cluster)
-            loop.copy_to_devices()
-        for line in [*parts.introduction, *_plans(loop, deal, earlier)]:
-            say(line)
-        loop.finish()
-    kept = f"the best is from step {loop.progress.best_step}" if loop.selection else "it was not validated"
-    if closing:
-        say(f"Trained {config.steps} steps; {kept}. Next: python -m tfadvmeta.evaluate --model={run.path}")
-    return loop.progress, parts.model
-
-
-def _train_teacher(teacher: Learner, student: TrainConfig, network: keras.Model | None, cluster: Cluster) -> None:
-    config = teacher_config(student)
-    assert config is not None
-    _, trained = _run(config, network, cluster, closing=False)
-    for name, variable in teacher.encoder_variables.items():
-        variable.assign(trained.variables[name])
+        yield _OpenRun(parts, loop, [*parts.introduction, *_plans(loop, sharding, earlier)])
 
 
 def _build_loop(
-    config: TrainConfig,
-    run: RunFolder,
-    copies: Sequence[Assembly],
-    share: Sequence[int],
-    cluster: Cluster,
-    say: Callable[[str], None],
+    config: TrainConfig, run: RunFolder, copies: Sequence[RunParts], share: Sequence[int], cluster: Cluster
 ) -> Loop:
-    """`copies` has an assembly on each device in use."""
+    """`copies` has the run's parts on each device in use."""
     parts, selection = copies[0], None
     if (tasks := parts.validation) is not None:
         validators = [Validator(copy.model, tasks, config.epsilon) for copy in copies]
         validate = functools.partial(validate_together, cluster, validators, **parts.validation_size)
-        selection = Selection(validate, Calibrator(parts.model, tasks).fit, parts.robust_weight, tasks.shape.ways)
+        calibrate = Calibrator(parts.model, tasks).fit
+        selection = Selection(validate, calibrate, parts.robust_weight, tasks.shape.ways, config.epsilon)
     others = [Replica(copy.objective, copy.trainable, config) for copy in copies[1:]]
     stepper = Stepper(parts.objective, parts.trainable, config, cluster, others)
+    changing = set(map(id, stepper.targets))
+    frozen = [name for name, v in (parts.model.variables | parts.teacher_variables).items() if id(v) not in changing]
+    trainer, upgrade = stepper.variables | parts.teacher_variables, functools.partial(renamed, learner=parts.model)
     return Loop(
         config=config,
         cluster=cluster,
-        keeper=Keeper(run, parts.model.variables, stepper.variables),
+        saver=CheckpointSaver(run, parts.description, parts.model.variables, trainer, frozen, upgrade),
         stepper=stepper,
-        batch=parts.task,
+        batch=lambda number: (parts.task(number), np.array([config.seed, number], np.int64)),
         settle=parts.settle,
         share=share,
-        copy_to_devices=copier(*(copy.model.variables | copy.objective.variables for copy in copies)),
+        copy_to_devices=copier(*(c.model.variables | c.objective.variables | c.teacher_variables for c in copies)),
         selection=selection,
-        say=say,
+        say=tqdm.write if cluster.is_chief and not config.quiet else lambda _: None,
     )
 
 
-def _plans(loop: Loop, deal: Deal, earlier: dict[str, Any] | None) -> list[str]:
-    config, lines = loop.config, [deal.describe()]
+def _plans(loop: Loop, sharding: Sharding, earlier: dict[str, Any] | None) -> list[str]:
+    config, lines = loop.config, [sharding.describe()]
     if loop.cluster.count > 1:
         lines.append(f"The workers sum {loop.stepper.exchanged_bytes / 1e6:.3g} MB a step.")
     if earlier and config.steps > earlier["config"]["steps"]:
@@ -124,7 +128,7 @@ def _plans(loop: Loop, deal: Deal, earlier: dict[str, Any] | None) -> list[str]:
     if loop.progress.step:
         lines.append(f"Resuming at step {loop.progress.step}.")
     if config.profile:
-        lines.append(f"Tracing a few steps into {loop.keeper.run.profile}.")
+        lines.append(f"Tracing a few steps into {loop.saver.run.profile}.")
     return [line for line in lines if line]
 
 

@@ -14,15 +14,15 @@ import numpy as np
 import tensorflow as tf
 from tqdm import tqdm
 
-from tfadvmeta.cluster import Cluster, Stopped, WorkerLost
+from tfadvmeta.cluster.sharding import broadcast
+from tfadvmeta.cluster.workers import Cluster, Stopped, WorkerLost
 from tfadvmeta.errors import UserError
-from tfadvmeta.evaluation.validation import Validation
-from tfadvmeta.training.config import TrainConfig
-from tfadvmeta.training.keeper import Keeper
+from tfadvmeta.training.checkpoints import CheckpointSaver
+from tfadvmeta.training.config import LoopConfig
 from tfadvmeta.training.schedule import schedule_factor
-from tfadvmeta.training.sharing import broadcast
 from tfadvmeta.training.step import Stepper
-from tfadvmeta.training.summaries import Summaries
+from tfadvmeta.training.tensorboard import TensorBoardLog
+from tfadvmeta.training.validation import Validation
 
 PROFILE_AFTER, PROFILED_STEPS = 2, 3
 
@@ -44,15 +44,16 @@ class Selection:
     calibrate: Callable[[Sequence[np.ndarray]], Any]  # from validation's clean logits
     robust_weight: float  # of robust accuracy against clean
     ways: int  # of a validation task
+    epsilon: float  # of its attack
 
 
 @dataclasses.dataclass(kw_only=True)
 class Loop:
-    config: TrainConfig
+    config: LoopConfig
     cluster: Cluster
-    keeper: Keeper
+    saver: CheckpointSaver
     stepper: Stepper
-    batch: Callable[[int], Any]  # a pure function of the batch's number
+    batch: Callable[[int], tuple[Any, np.ndarray]]  # gives the batch of that number, and its seed
     settle: Callable[[], None] | None  # before each validation, and after the last step
     share: Sequence[int]  # this worker's positions among a step's batches
     copy_to_devices: Callable[[], None]
@@ -60,13 +61,13 @@ class Loop:
     say: Callable[[str], None]
     progress: Progress = dataclasses.field(default_factory=Progress)
     _record: dict[str, Any] = dataclasses.field(default_factory=dict)  # of the checkpoint that was resumed
-    _summaries: Summaries | None = None  # on the chief
+    _log_writer: TensorBoardLog | None = None  # on the chief
 
     def restore(self) -> None:
-        self._record = self.cluster.on_chief(lambda: self.keeper.restore() or {})
+        self._record = self.cluster.on_chief(lambda: self.saver.restore() or {})
         self.progress = Progress(**self._record.get("progress", {}))
         self.stepper.loss_scale = self._record.get("loss_scale", self.stepper.loss_scale)
-        broadcast(self.cluster, list(self.keeper.variables.values()))
+        broadcast(self.cluster, list(self.saver.variables.values()))
         self.copy_to_devices()
 
     @property
@@ -78,9 +79,9 @@ class Loop:
         with contextlib.ExitStack() as stack:
             stack.enter_context(self.cluster.deferring_signals())
             if self.cluster.is_chief:
-                settings, state = dataclasses.asdict(self.config), self._record.get("summaries", {})
-                self._summaries = Summaries(self.keeper.run.summaries, settings, self.progress.step, state)
-                stack.callback(self._summaries.close)
+                settings, state = dict(self.config), self._record.get("summaries", {})
+                self._log_writer = TensorBoardLog(self.saver.run.summaries, settings, self.progress.step, state)
+                stack.callback(self._log_writer.close)
             try:
                 self._train()
             except WorkerLost:
@@ -104,7 +105,7 @@ class Loop:
             dynamic_ncols=True,
         )
         first_profiled = max(progress.step, min(progress.step + PROFILE_AFTER, config.steps - PROFILED_STEPS))
-        profiled = range(first_profiled, first_profiled + PROFILED_STEPS if config.profile and self._summaries else 0)
+        profiled = range(first_profiled, first_profiled + PROFILED_STEPS if config.profile and self._log_writer else 0)
         with bar, contextlib.ExitStack() as profiler:
             while not self.finished:
                 if self.cluster.stopping:
@@ -113,7 +114,7 @@ class Loop:
                     self._validate()
                 else:
                     if progress.step in profiled[:1]:
-                        profiler.enter_context(tf.profiler.experimental.Profile(str(self.keeper.run.profile)))
+                        profiler.enter_context(tf.profiler.experimental.Profile(str(self.saver.run.profile)))
                     self._log(self._step(), bar)
                     if progress.step not in profiled:
                         profiler.close()
@@ -124,11 +125,10 @@ class Loop:
     def _step(self) -> dict[str, float]:
         config, progress, started = self.config, self.progress, time.perf_counter()
         numbers = (progress.step * config.tasks_per_step + position for position in self.share)
-        batches = ((self.batch(number), np.array([config.seed, number], np.int64)) for number in numbers)
         rate = config.learning_rate * schedule_factor(config.schedule, progress.step / config.steps)
         try:
             with tf.profiler.experimental.Trace("train", step_num=progress.step + 1, _r=1):
-                scalars = self.stepper(batches, rate)
+                scalars = self.stepper(map(self.batch, numbers), rate)
         except FloatingPointError:
             raise self._diverged(progress.step + 1) from None
         progress.step += 1
@@ -141,14 +141,14 @@ class Loop:
 
     def _log(self, scalars: dict[str, float], bar: tqdm) -> None:
         step, steps = self.progress.step, self.config.steps
-        if self._summaries:
-            self._summaries.note(scalars)
+        if self._log_writer:
+            self._log_writer.note(scalars)
             if step == steps or step % min(max(steps // 200, 1), 200) == 0:
-                bar.set_postfix_str(f"loss {self._summaries.write_means(step)['loss/total']:.3f}", refresh=False)
+                bar.set_postfix_str(f"loss {self._log_writer.write_means(step)['loss/total']:.3f}", refresh=False)
         bar.update()
 
     def _diverged(self, step: int) -> UserError:
-        latest = self.keeper.run.latest
+        latest = self.saver.run.latest
         kept = f"{latest} is intact" if latest.exists() else "no checkpoint had been written"
         return UserError(
             f"the loss or its gradient is not finite at step {step}; {kept}. "
@@ -173,12 +173,12 @@ class Loop:
         )
         if best:
             progress.best_step = progress.step
-        if self._summaries:
+        if self._log_writer:
             if best:
-                self.keeper.choose({"step": progress.step, "calibration": self.selection.calibrate(result.logits)})
+                self.saver.choose({"step": progress.step, "calibration": self.selection.calibrate(result.logits)})
             accuracies = {"validation/clean_accuracy": result.clean, "validation/robust_accuracy": result.robust}
-            self._summaries.scalars(progress.step, accuracies)
-            self._summaries.attacked_queries(progress.step, *result.examples, self.config.epsilon)
+            self._log_writer.scalars(progress.step, accuracies)
+            self._log_writer.attacked_queries(progress.step, *result.examples, self.selection.epsilon)
             self._report(result, best, self.selection.ways)
         progress.validation_seconds += time.perf_counter() - started
 
@@ -193,6 +193,6 @@ class Loop:
             )
 
     def _save(self) -> None:
-        if self._summaries and self.progress.step:
+        if self._log_writer and self.progress.step:
             record = {"step": self.progress.step, "progress": dataclasses.asdict(self.progress)}
-            self.keeper.save(record | {"loss_scale": self.stepper.loss_scale, "summaries": self._summaries.commit()})
+            self.saver.save(record | {"loss_scale": self.stepper.loss_scale, "summaries": self._log_writer.commit()})

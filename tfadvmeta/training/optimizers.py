@@ -3,6 +3,8 @@
 import keras
 import tensorflow as tf
 
+from tfadvmeta.common.private_api import optimizer_slot
+
 
 class Lars(keras.optimizers.SGD):
     """SGD on gradients scaled to 0.001 of their weight's norm (You et al., 2017). Vectors are not scaled."""
@@ -27,7 +29,7 @@ class Muon(keras.optimizers.SGD):
             return super().update_step(gradient, variable, learning_rate)
         direction = gradient
         if self.momentum:
-            velocity = self.momentums[self._get_variable_index(variable)]
+            velocity = self.momentums[optimizer_slot(self, variable)]
             self.assign(velocity, self.momentum * velocity + gradient)
             direction = self.momentum * velocity + gradient
         step = tf.reshape(orthogonalised(tf.reshape(direction, [-1, variable.shape[-1]])), variable.shape)
@@ -36,7 +38,7 @@ class Muon(keras.optimizers.SGD):
 
 
 def orthogonalised(matrix: tf.Tensor) -> tf.Tensor:
-    """The same singular vectors, with values near 1, by five Newton-Schulz steps on the small Gram matrix alone."""
+    """Moves the singular values near 1, by five Newton-Schulz steps on the smaller Gram matrix."""
     if matrix.shape[0] < matrix.shape[1]:
         return tf.transpose(orthogonalised(tf.transpose(matrix)))
     matrix = tf.math.l2_normalize(matrix, epsilon=1e-30)

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfadvmeta.backbones.layers import convolving_in
-from tfadvmeta.cluster import Cluster
+from tfadvmeta.cluster.workers import Cluster
+from tfadvmeta.encoders.kernels.fusion import fusing
+from tfadvmeta.encoders.layers import convolving_in
 from tfadvmeta.errors import UserError
-from tfadvmeta.fusion import fusing
 from tfadvmeta.objectives.base import Objective
 from tfadvmeta.runtime import deterministic_if_possible
-from tfadvmeta.training.config import TrainConfig
+from tfadvmeta.training.config import StepConfig
 from tfadvmeta.training.optimizers import build_optimizer
 
 Batches = Iterable[tuple[Any, Any]]  # (batch, seed)
@@ -26,7 +26,10 @@ FIRST_LOSS_SCALE, LARGEST_LOSS_SCALE, LOSS_SCALE_DOUBLES_EVERY = 2.0**15, 2.0**2
 
 @contextlib.contextmanager
 def _without_remapper() -> Iterator[None]:
-    """It can tie a second-order graph into a cycle wherever a user's backbone has a convolution with a bias."""
+    """Turns off Grappler's remapper.
+
+    It can tie a second-order graph into a cycle wherever a user's backbone has a convolution with a bias.
+    """
     before = tf.config.optimizer.get_experimental_options().get("remapping", True)
     tf.config.optimizer.set_experimental_options({"remapping": False})
     try:
@@ -38,7 +41,7 @@ def _without_remapper() -> Iterator[None]:
 class Replica:
     """One device's part of a step. A task gives one vector: its gradients, its updates, its scalars and a 1."""
 
-    def __init__(self, objective: Objective, trainable: list[tf.Variable], config: TrainConfig) -> None:
+    def __init__(self, objective: Objective, trainable: list[tf.Variable], config: StepConfig) -> None:
         self._objective, self._trainable, self._config = objective, trainable, config
         self.scalar_names: list[str] = []  # known once a task has been traced
         # In float64 a sum of float32 values is all but always exact, so it does not matter who adds which.
@@ -83,14 +86,14 @@ class Stepper:
         self,
         objective: Objective,
         trainable: list[tf.Variable],
-        config: TrainConfig,
+        config: StepConfig,
         cluster: Cluster | None = None,
         others: Sequence[Replica] = (),
     ) -> None:
         self._objective, self._trainable, self._config = objective, trainable, config
         self._cluster, self._replicas = cluster or Cluster(), [Replica(objective, trainable, config), *others]
-        self._targets = [*self._trainable, *self._objective.updated_variables]
-        self._sizes = [target.shape.num_elements() for target in self._targets]
+        self.targets = [*self._trainable, *self._objective.updated_variables]
+        self._sizes = [target.shape.num_elements() for target in self.targets]
         self._optimizer = build_optimizer(config.optimizer, config.momentum)
         self._optimizer.build(self._trainable)
         self._apply = tf.function(self._apply_if_finite, autograph=False)
@@ -98,7 +101,7 @@ class Stepper:
 
     @property
     def variables(self) -> dict[str, tf.Variable]:
-        """What resuming needs beside the model."""
+        """The variables that resuming needs beside the model's."""
         slots = {f"optimizer{index}": variable.value for index, variable in enumerate(self._optimizer.variables)}
         return slots | self._objective.variables
 
@@ -162,7 +165,7 @@ class Stepper:
         *parts, scalars, count = tf.split(total, [*self._sizes, len(self._scalar_names), 1])
         means = [
             tf.reshape(tf.cast(part / count, target.dtype), target.shape)
-            for part, target in zip(parts, self._targets, strict=True)
+            for part, target in zip(parts, self.targets, strict=True)
         ]
         slopes = [slope / tf.cast(loss_scale, slope.dtype) for slope in means[: len(self._trainable)]]
         updates, norm = means[len(self._trainable) :], tf.linalg.global_norm(slopes)

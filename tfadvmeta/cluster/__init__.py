@@ -1,0 +1,5 @@
+"""The processes and devices that share a job."""
+
+from tfadvmeta.cluster.workers import join
+
+__all__ = ["join"]

@@ -1,0 +1,1 @@
+"""What every package may use: files, settings, wording, and the private names of TensorFlow and Keras."""

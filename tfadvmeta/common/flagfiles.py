@@ -1,0 +1,79 @@
+"""Flagfiles and presets, expanded to plain arguments.
+
+absl's own reader keeps quotes and byte-order marks, and looks for a nested file in the working directory.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tfadvmeta.common.files import check_path, read_text
+from tfadvmeta.errors import UserError
+
+PRESETS = Path(__file__).parents[1] / "presets"
+_QUOTES = ('""', "''", "“”", "‘’")
+_TAIL = r"(?:\#.*|//\s.*|\\)"  # a comment, or the backslash that continued a shell's line
+_GAP = rf"\s+(?!\s|{_TAIL}$)"
+_LINE = re.compile(
+    rf"""--?(?P<name>\w[\w-]*)(?:(?:\s*=(?:{_GAP})?|{_GAP})(?P<value>"[^"]*"|'[^']*'|.*?))?(?:\s+{_TAIL})?"""
+)
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in PRESETS.glob("*.cfg"))
+
+
+def preset_summary(name: str) -> str:
+    """Returns the comment on the first line of the preset's flagfile."""
+    return read_text(PRESETS / f"{name}.cfg").partition("\n")[0].removeprefix("# ")
+
+
+def preset_settings(name: str) -> dict[str, str]:
+    flags = (flag.removeprefix("--").partition("=") for flag in expand([f"--preset={name}"]))
+    return {name: value if equals else "true" for name, equals, value in flags}
+
+
+def expand(
+    arguments: Sequence[str], folder: Path = Path(), parents: tuple[Path, ...] = (), read: list[Path] | None = None
+) -> Iterator[str]:
+    """The flags in each `--flagfile` and `--preset`, then the other arguments, which therefore win.
+
+    The files are added to `read`.
+    """
+    remaining, direct = iter(arguments), []
+    for argument in remaining:
+        name, equals, value = argument.partition("=")
+        if name not in ("--flagfile", "--preset"):
+            direct.append(argument)
+            continue
+        value = value if equals else next(remaining, "")
+        if name == "--preset" and value not in preset_names():
+            raise UserError(f"--preset={value}: choose from {', '.join(preset_names())}")
+        check_path(value if value.startswith("~") else folder / value, "flagfile")
+        path = PRESETS / f"{value}.cfg" if name == "--preset" else folder / Path(value).expanduser()
+        if path.resolve() in parents:
+            raise UserError(f"{path}: the flagfile includes itself")
+        if read is not None:
+            read.append(path)
+        yield from expand(list(_read(path)), path.parent, (*parents, path.resolve()), read)
+    yield from direct
+
+
+def _read(path: Path) -> Iterator[str]:
+    if not (text := read_text(path)).strip():
+        raise UserError(f"{path}: the flagfile is empty")
+    for number, raw in enumerate(text.splitlines(), 1):
+        line = raw.strip()
+        if not line or line.startswith(("#", "//")):
+            continue
+        match = _LINE.fullmatch(line)
+        if not match:
+            raise UserError(f"{path}, line {number}: expected --name=value, found {line[:60]!r}")
+        name, value = match["name"].lower(), match["value"]
+        if value and len(value) > 1 and value[0] + value[-1] in _QUOTES:
+            value = value[1:-1]
+        elif value and re.search(r"\s--\w", value):
+            raise UserError(f"{path}, line {number}: put each flag on a line of its own")
+        elif value and (value.startswith(('"', "“")) or value.endswith((";", ",,"))):
+            raise UserError(f"{path}, line {number}: {value[:60]!r} has an open quote or a stray separator")
+        yield f"--{name}" if value is None else f"--{name}={value}"

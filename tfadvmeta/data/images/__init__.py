@@ -1,0 +1,1 @@
+"""The decoding and filtering of single images."""

@@ -1,0 +1,1 @@
+"""The layouts in which users keep labelled images: folders, manifests and class lists."""

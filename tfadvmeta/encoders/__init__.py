@@ -1,0 +1,1 @@
+"""Encoders, which turn images into features, and the networks that they are made of."""

@@ -1,0 +1,1 @@
+"""Faster forms of batch norm, pooling and convolution, for training on a CPU."""

@@ -1,0 +1,1 @@
+"""Accuracies, their intervals, and the other figures of a result."""

@@ -1,0 +1,1 @@
+"""The choice of the episodes or images that a model is tested on."""

@@ -1,0 +1,63 @@
+"""Loads whatever `--model` names."""
+
+import dataclasses
+import hashlib
+from pathlib import Path
+
+from tfadvmeta.classifier import Classifier, ModelInfo
+from tfadvmeta.common.files import read_json
+from tfadvmeta.errors import UserError
+from tfadvmeta.learners.base import Learner
+from tfadvmeta.learners.build import build_learner, head_on
+from tfadvmeta.models.checkpoints import FORMAT_VERSION
+from tfadvmeta.models.folder import ModelFolder
+from tfadvmeta.models.foreign import load_saved_model
+from tfadvmeta.models.names import model_folder
+
+
+def load_model(path: str | Path, head: str | None = None) -> tuple[Classifier, ModelInfo]:
+    """`path` is a model's folder, which a run folder is too, a SavedModel, or a shipped model's name."""
+    folder = model_folder(path)
+    if not (folder / "saved_model.pb").is_file():
+        return load_learner(folder, head)
+    if head:
+        raise UserError(f"--head={head}: {path} is a SavedModel, whose head is fixed; give its run folder")
+    return load_saved_model(folder)
+
+
+def open_model(path: str | Path, flag: str = "model") -> ModelFolder:
+    """Returns the folder of one of our own models. Errors name `flag`."""
+    folder = ModelFolder(model_folder(path, flag))
+    if not folder.exists():
+        begun = (folder.path / "run.json").exists()
+        raise UserError(f"--{flag}={path}: {'the run has no model yet' if begun else 'not a run folder or a model'}")
+    return folder
+
+
+def load_learner(path: str | Path, head: str | None = None) -> tuple[Learner, ModelInfo]:
+    """Loads one of our own models. `head` replaces its own on the same encoder."""
+    folder = open_model(path)
+    architecture, info, _ = folder.read_description()
+    learner = build_learner(architecture, classes=len(info.class_names))
+    record = folder.load_weights(learner)
+    info = dataclasses.replace(info, name=folder.path.resolve().name, head=head or architecture.learner)
+    info = dataclasses.replace(info, step=record["step"], calibration=record.get("calibration"))
+    if (run_record := folder.path / "run.json").exists():  # only a run knows where its data lies
+        settings = read_json(run_record, FORMAT_VERSION).get("config", {})
+        info = dataclasses.replace(info, dataset=settings.get("dataset"), data_dir=settings.get("data_dir"))
+    if head and head != architecture.learner:
+        learner = head_on(learner.encoder, head, architecture.transductive, architecture.neighbours)
+        info = dataclasses.replace(info, class_names=(), calibration=None)
+    learner.info = info
+    return learner, describe_learner(learner)
+
+
+def describe_learner(learner: Learner, info: ModelInfo | None = None) -> ModelInfo:
+    """Returns `info`, or else what the learner remembers, completed by what its weights and architecture say."""
+    digest = hashlib.sha256(b"".join(variable.numpy().tobytes() for variable in learner.variables.values()))
+    return dataclasses.replace(
+        info or learner.info,
+        image_size=learner.encoder.image_size,
+        fingerprint=digest.hexdigest()[:16],
+        transductive=learner.transductive,
+    )

@@ -1,0 +1,1 @@
+"""The tables that set several results side by side."""

@@ -1,0 +1,1 @@
+"""The report of one result, as an HTML page."""

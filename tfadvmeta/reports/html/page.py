@@ -1,0 +1,42 @@
+"""A result as one HTML page that needs no network and no scripts."""
+
+from typing import Any
+
+import jinja2
+from markupsafe import Markup, escape
+
+from tfadvmeta.common.files import public_name
+from tfadvmeta.common.text import printable
+from tfadvmeta.evaluation.result import Result
+from tfadvmeta.evaluation.robustness.skipped_checks import skipped_checks
+from tfadvmeta.reports import terminal as table
+from tfadvmeta.reports import wording
+from tfadvmeta.reports.html import pictures
+from tfadvmeta.reports.html.verdict import judge, main_index
+from tfadvmeta.reports.terminal import format_accuracy, format_epsilon
+
+
+def _visible(value: Any) -> Any:
+    # A macro's output is already markup, a subclass of str, and has to stay so.
+    return printable(value) if type(value) is str else value
+
+
+def _unbroken(text: str) -> Markup:
+    """Keeps "ε = 8/255" on one line."""
+    return escape(printable(text)).replace("ε = ", "ε\xa0=\xa0")
+
+
+def render_page(result: Result) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("tfadvmeta.reports.html"),
+        autoescape=True,
+        finalize=_visible,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        accuracy=format_accuracy, epsilon=format_epsilon, percent=table.percent, public=public_name, unbroken=_unbroken
+    )
+    environment.globals.update(pictures=pictures, skipped_checks=skipped_checks, table=table, wording=wording)
+    return environment.get_template("page.html").render(result=result, verdict=judge(result), main=main_index(result))

@@ -1,0 +1,136 @@
+"""The whole of `export`: a SavedModel that needs TensorFlow alone, with its record."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfadvmeta.classifier import ModelInfo
+from tfadvmeta.common.files import public_name, sync
+from tfadvmeta.data.fingerprints import image_digests, image_fingerprints
+from tfadvmeta.data.image_set import ImageSet
+from tfadvmeta.data.images.decoding import read_bytes
+from tfadvmeta.data.sources import is_named
+from tfadvmeta.errors import UserError
+from tfadvmeta.learners.base import Learner
+from tfadvmeta.models.exports import FORMAT_VERSION, INFO_FILE
+from tfadvmeta.serving.adapted import Adapted, adapt
+from tfadvmeta.serving.copies import Copies, digests_of, find_copies
+from tfadvmeta.serving.export.file_decoding import from_bytes
+from tfadvmeta.serving.export.fixed_module import fixed_module
+from tfadvmeta.serving.export.general_module import general_module
+from tfadvmeta.serving.export.graphs import from_pixels, traced
+from tfadvmeta.serving.reading import each_image
+from tfadvmeta.serving.support import Support, SupportSource
+
+_OWN_FILES = {INFO_FILE, "saved_model.pb", "fingerprint.pb", "variables", "assets"}
+
+
+class Exported(NamedTuple):
+    class_names: tuple[str, ...]  # none where the export takes its support set when it is called
+    warnings: list[str]
+
+
+def export_model(learner: Learner, info: ModelInfo, path: Path, support: SupportSource | None = None) -> Exported:
+    """The classes are fixed if there is a support set, or if the model has its own."""
+    check_destination(path)
+    if support is None and not info.class_names:
+        _save(*general_module(learner, info), info, path)
+        return Exported((), [])
+    sources = None
+    if isinstance(support, Mapping):  # listed, since they are read twice and may come from a generator
+        listed = {str(name): list(each_image(images)) for name, images in support.items()}
+        support, sources = listed, [image for images in listed.values() for image in images]
+    adapted = adapt(learner, info, support)
+    info = adapted.info
+    if adapted.support:
+        info = _with_support_images(info, adapted.support)
+        adapted = dataclasses.replace(adapted, copies=_served_copies(adapted, sources or adapted.support.image_names))
+    _save(*fixed_module(adapted), info, path)
+    return Exported(info.class_names, adapted.warnings)
+
+
+def check_destination(path: Path) -> None:
+    names = set()
+    with _reported(path), contextlib.suppress(FileNotFoundError):
+        names = {entry.name for entry in path.iterdir()}
+    if names and (INFO_FILE not in names or names - _OWN_FILES):
+        raise UserError(f"--output={path}: it holds files that are not an earlier export; choose a new folder")
+
+
+def _with_support_images(info: ModelInfo, support: Support) -> ModelInfo:
+    """Records them among the training images, so that `evaluate` does not test on them."""
+    pixels = np.rint(255 * support.images).astype(np.uint8)
+    images = ImageSet("support", "all", pixels, support.labels, support.class_names, "")
+    digests, fingerprints = (
+        info.train_images + image_digests(images),
+        info.train_fingerprints + image_fingerprints(images),
+    )
+    return dataclasses.replace(info, train_images=digests, train_fingerprints=fingerprints)
+
+
+def _served_copies(adapted: Adapted, sources: Sequence[Any]) -> Copies:
+    """Adds each support image's digest as the export reads it, since TensorFlow and Pillow round differently."""
+    assert adapted.support and isinstance(adapted.copies, Copies)
+    size, digests = adapted.support.images.shape[1], adapted.copies.digests.numpy()
+    of_file = traced(
+        lambda content: digests_of(from_bytes(content[None], size, adapted.info.pixel_depth)),
+        tf.TensorSpec([], tf.string),
+    )
+    served = digests.copy()
+    for row, source in enumerate(sources):
+        if isinstance(source, str | bytes):
+            with contextlib.suppress(tf.errors.OpError):  # a file that only `predict` reads, such as HEIC
+                served[row] = of_file(read_bytes(source) if isinstance(source, str) else source)[0]
+        elif source.shape[2:] == (3,):
+            white = 1 if source.dtype.kind == "f" else np.iinfo(source.dtype).max
+            pixels = tf.constant(np.divide(source[None], white, dtype=np.float32))
+            served[row] = digests_of(from_pixels(pixels, size, "support"))[0]
+    return find_copies(np.concatenate([digests, served]), np.tile(adapted.support.labels, 2))[0]
+
+
+def _without_paths(info: ModelInfo) -> ModelInfo:
+    dataset = info.dataset
+    if dataset and not is_named(dataset):
+        dataset = public_name(dataset)
+        dataset = f"./{dataset}" if is_named(dataset) else dataset  # a folder called "cub" is not that benchmark
+    return dataclasses.replace(info, dataset=dataset, data_dir=None)
+
+
+def _save(module: tf.Module, signatures: dict[str, object], info: ModelInfo, path: Path) -> None:
+    """An earlier export stays where it is until the new one is whole on the disk."""
+    record = {"format_version": FORMAT_VERSION, "info": dataclasses.asdict(_without_paths(info))}
+    with _reported(path):
+        folder = Path(os.path.realpath(path))  # so that a link to an export stays a link
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}.") as scratch:
+            fresh, earlier = Path(scratch, "new"), Path(scratch, "old")
+            tf.saved_model.save(module, str(fresh), signatures)
+            (fresh / INFO_FILE).write_text(json.dumps(record, indent=2), encoding="utf-8")
+            for file in filter(Path.is_file, fresh.rglob("*")):
+                sync(file)
+            try:
+                if folder.exists():
+                    folder.rename(earlier)
+                fresh.rename(folder)
+            finally:
+                if earlier.exists() and not folder.exists():
+                    earlier.rename(folder)
+
+
+@contextlib.contextmanager
+def _reported(path: Path) -> Iterator[None]:
+    """Reports a failure to write under the name that the user gave, and not a scratch file's."""
+    try:
+        yield
+    except (OSError, tf.errors.OpError) as error:
+        # TensorFlow's messages read "FILE; CAUSE [Op:NAME]".
+        cause = getattr(error, "strerror", None) or str(error).rpartition("; ")[2].partition("[")[0]
+        raise UserError(f"--output={path}: the export cannot be written ({' '.join(cause.split())})") from None

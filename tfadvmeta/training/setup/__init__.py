@@ -1,0 +1,1 @@
+"""The building of a run's parts from its settings."""

@@ -1,0 +1,135 @@
+"""The images that a run trains and validates on, and the tasks drawn from them."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfadvmeta.common.text import first_few
+from tfadvmeta.data import fingerprints
+from tfadvmeta.data.batches import ImageBatches
+from tfadvmeta.data.episodes import EpisodeSampler, EpisodeShape, ImageChunks
+from tfadvmeta.data.image_set import ImageSet
+from tfadvmeta.data.layouts.listing import UNSPLIT
+from tfadvmeta.data.sources import MissingSplit, has_class_split, is_flat, is_named, load_images, load_split
+from tfadvmeta.errors import UserError
+from tfadvmeta.training.config import TrainConfig
+from tfadvmeta.training.run_folder import RunFolder
+from tfadvmeta.training.setup.budget import CHUNK
+
+
+class Datasets(NamedTuple):
+    train: ImageSet
+    val: ImageSet | None
+    warnings: tuple[str, ...] = ()
+    copies_apart: bool = False  # whether splits and episodes keep near copies on one side
+
+    def fingerprints(self) -> dict[str, Any]:
+        return {"train": self.train.fingerprint, "val": self.val and self.val.fingerprint}
+
+
+def load_datasets(config: TrainConfig, earlier: dict[str, Any] | None = None) -> Datasets:
+    """Those of the `earlier` record, where there is one. Release 0.1 decoded some photos a little differently."""
+    # A benchmark keeps its standard splits and episodes, and a run keeps those that it began with.
+    copies_apart = earlier["data"].get("copies_apart", False) if earlier else not is_named(str(config.dataset))
+    for faithful in (True, False):
+        found = _load_both(config, faithful, copies_apart)
+        if not earlier or found.fingerprints().items() <= earlier["data"].items():
+            return found
+    difference = f"the images of --dataset={config.dataset} are not the ones it was trained on"
+    raise RunFolder(str(config.run_dir)).conflict(difference)
+
+
+def _load_both(config: TrainConfig, faithful: bool, copies_apart: bool) -> Datasets:
+    train, val = _load(config, "train", faithful, copies_apart), None
+    warnings: list[str] = []
+    try:
+        if config.validation_interval:
+            found = _load(config, "val", faithful, copies_apart)
+            val = _without_copies(found, train, config, warnings) if copies_apart else found
+    except MissingSplit as error:
+        if config.validate_every:
+            raise UserError(f"--validate_every={config.validate_every}: {error}") from None
+        warnings.append(f"training without validation: {error}")
+    if copies_apart:
+        flat = is_flat(str(config.dataset), config.data_dir)
+        warnings += _label_conflicts(_load(config, UNSPLIT, faithful, True) if flat else train, None if flat else val)
+        if config.batches == "episodes":
+            train = _grouped(train, config.shots + config.queries, warnings)
+    return Datasets(train, val, tuple(warnings), copies_apart)
+
+
+def _label_conflicts(train: ImageSet, val: ImageSet | None) -> list[str]:
+    pairs = fingerprints.class_pairs(train, train, fingerprints.originals(train))
+    if val:
+        pairs += fingerprints.class_pairs(val, val, fingerprints.originals(val))
+        pairs += fingerprints.class_pairs(val, train, fingerprints.originals_in(val, train))
+    return fingerprints.label_conflicts(pairs)
+
+
+def _grouped(train: ImageSet, needed: int, warnings: list[str]) -> ImageSet:
+    """Returns `train` with its groups of copies, except in classes that have fewer than `needed` different images."""
+    originals, rows = fingerprints.originals(train), np.arange(len(train.labels))
+    different = np.bincount(train.labels[originals == rows], minlength=len(train.class_names))
+    short = (different < needed)[train.labels]
+    if names := first_few(train.classes_of(short & (originals != rows))):
+        warnings.append(
+            f"Training episodes need {needed} different images a class, so they will repeat copies in {names}."
+        )
+    return dataclasses.replace(train, originals=np.where(short, rows, originals))
+
+
+def _without_copies(val: ImageSet, train: ImageSet, config: TrainConfig, warnings: list[str]) -> ImageSet:
+    """Returns `val` with one image of each group of copies, and none that is a copy of a training image."""
+    originals, rows = fingerprints.originals(val), np.arange(len(val.labels))
+    usable = (originals == rows) & ~np.isin(originals, originals[fingerprints.originals_in(val, train) >= 0])
+    if usable.all():
+        return val
+    warnings.append(
+        "Left out of validation, as exact or near copies of training images or of other validation images: "
+        f"{(~usable).sum():,} in {first_few(val.classes_of(~usable))}."
+    )
+    few_shot = config.learner != "linear"
+    if few_shot:
+        counts = np.bincount(val.labels[usable], minlength=len(val.class_names))
+        if (short := usable & (counts <= config.shots)[val.labels]).any():
+            names = first_few(val.classes_of(short))
+            warnings.append(f"Left out of validation, with too few different images: {names}.")
+        usable &= ~short
+    if len(np.unique(val.labels[usable])) < (config.ways if few_shot else 1):
+        raise MissingSplit(f"{val.name} has too few validation images that are not copies")
+    return dataclasses.replace(val, originals=np.where(usable, rows, -1))
+
+
+def _load(config: TrainConfig, split: str, faithful: bool, copies_apart: bool) -> ImageSet:
+    """A few-shot model needs splits by class, and an ordinary classifier splits by image."""
+    assert config.dataset and config.image_size
+    pretraining = config.batches != "episodes" and not has_class_split(config.dataset)
+    if config.learner == "linear" or (pretraining and split == "train"):
+        options = {"faithful": faithful, "near_copies": copies_apart}
+        return load_images(config.dataset, split, data_dir=config.data_dir, image_size=config.image_size, **options)
+    if pretraining:
+        raise MissingSplit(f"{config.dataset} has no classes to spare for few-shot episodes")
+    return load_split(config.dataset, split, data_dir=config.data_dir, image_size=config.image_size, faithful=faithful)
+
+
+def training_tasks(train: ImageSet, config: TrainConfig) -> EpisodeSampler | ImageBatches:
+    if config.batches == "episodes":
+        return EpisodeSampler(train, EpisodeShape(config.ways, config.shots, config.queries), config.seed)
+    if config.batches == "labelled" and len(train.class_names) < 2:
+        raise UserError(f"--dataset={config.dataset}: a classifier needs at least 2 classes to train on")
+    # A repeated image would be its own negative.
+    if config.batches == "unlabelled" and config.batch_size > len(train.labels):
+        raise UserError(f"--batch_size={config.batch_size}: {train.name} has {len(train.labels)} training images")
+    return ImageBatches(train, config.batch_size, config.seed)
+
+
+def validation_tasks(val: ImageSet, config: TrainConfig) -> EpisodeSampler | ImageChunks:
+    # The seed is fixed so that runs of any seed validate on the same tasks.
+    if config.learner == "linear":
+        return ImageChunks(val, CHUNK, 0)
+    queries = config.queries
+    if val.originals is not None:  # leaving out copies costs queries, rather than the whole run
+        counts = np.bincount(val.labels[val.originals >= 0])
+        queries = min(queries, int(counts[counts > 0].min()) - config.shots)
+    return EpisodeSampler(val, EpisodeShape(config.ways, config.shots, queries), 0)

@@ -1,0 +1,42 @@
+"""What a run's model says of itself in `config.json`."""
+
+from tfadvmeta.classifier import ModelInfo
+from tfadvmeta.common.files import public_name
+from tfadvmeta.data.fingerprints import image_digests, image_fingerprints
+from tfadvmeta.data.image_set import ImageSet, class_keys
+from tfadvmeta.data.sources import is_named
+from tfadvmeta.learners.config import ModelConfig
+from tfadvmeta.models.folder import Description
+from tfadvmeta.training.config import TrainConfig
+from tfadvmeta.training.run_folder import binding_settings
+
+
+def describe_run(config: TrainConfig, train: ImageSet, val: ImageSet | None, origin: ModelInfo) -> Description:
+    """Includes what the `origin`, which the run started from, had seen, so that `evaluate` keeps both out of a test."""
+    keys = class_keys(train)
+    recipe = {
+        name: value for name, value in binding_settings(dict(config)).items() if name not in ModelConfig.model_fields
+    }
+    recipe |= {"steps": config.steps, "init_from": config.init_from and public_name(config.init_from)}
+    training = ModelInfo(
+        method=config.method,
+        dataset=train.name,
+        epsilon=config.epsilon,
+        class_names=train.class_names if config.learner == "linear" else (),
+        train_classes=_union(keys, origin.train_classes),
+        benchmark_classes=_union(keys if is_named(str(config.dataset)) else (), origin.benchmark_classes or ()),
+        classes_without_images=origin.classes_without_images if origin.train_images else origin.train_classes,
+        train_images=_joined(origin.train_images, image_digests(train)),
+        train_fingerprints=_joined(origin.train_fingerprints, image_fingerprints(train)),
+        val_images=_joined(origin.val_images, image_digests(val) if val else ""),
+        val_fingerprints=_joined(origin.val_fingerprints, image_fingerprints(val) if val else ""),
+    )
+    return Description(config, training, recipe)
+
+
+def _union(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(first + second))
+
+
+def _joined(earlier: str, own: str) -> str:
+    return earlier if own in earlier else earlier + own

@@ -1,0 +1,148 @@
+"""Builds a run's model, objective, tasks and validation from its settings."""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfadvmeta.classifier import ModelInfo
+from tfadvmeta.data.batches import ImageBatches
+from tfadvmeta.data.episodes import EpisodeSampler, ImageChunks
+from tfadvmeta.data.image_set import ImageSet
+from tfadvmeta.data.sources import absolute_dataset, default_image_size
+from tfadvmeta.encoders.encoder import Encoder
+from tfadvmeta.encoders.keras_models import describe_network, load_network
+from tfadvmeta.errors import UserError
+from tfadvmeta.learners.base import Learner
+from tfadvmeta.learners.build import build_encoder, build_learner, learner_on
+from tfadvmeta.models.folder import Description, ModelFolder
+from tfadvmeta.objectives.averaging import Averaging
+from tfadvmeta.objectives.base import Objective
+from tfadvmeta.objectives.build import build_objective
+from tfadvmeta.objectives.tasks import TaskObjective
+from tfadvmeta.training.config import TrainConfig
+from tfadvmeta.training.setup.budget import validation_size
+from tfadvmeta.training.setup.datasets import load_datasets, training_tasks, validation_tasks
+from tfadvmeta.training.setup.description import describe_run
+from tfadvmeta.training.setup.moments import moment_setter
+from tfadvmeta.training.setup.teacher import teacher_config
+from tfadvmeta.training.setup.warm_start import copy_weights, inherit_architecture, origin_of
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunParts:
+    model: Learner  # what is validated and kept
+    description: Description  # of that model
+    teacher: Encoder | None  # still untrained
+    objective: Objective
+    trainable: list[tf.Variable]
+    task: Callable[[int], Any]  # a pure function of the task's number
+    settle: Callable[[], None] | None  # readies the model to be validated or kept
+    validation: EpisodeSampler | ImageChunks | None
+    validation_size: dict[str, int]
+    robust_weight: float  # of robust accuracy against clean, in choosing the best checkpoint
+    data: dict[str, Any]  # for the run's record
+    introduction: list[str]
+    warnings: tuple[str, ...]
+
+    @property
+    def teacher_variables(self) -> dict[str, tf.Variable]:
+        return {f"teacher/{name}": value for name, value in self.teacher.variables.items()} if self.teacher else {}
+
+
+def resolve(config: TrainConfig, network: keras.Model | None) -> tuple[TrainConfig, keras.Model | None]:
+    """Fills in the defaults that depend on the data, makes paths absolute, and loads a user's backbone."""
+    config.require("dataset", "run_dir")
+    if config.init_from:
+        if network is not None:
+            raise UserError("--init_from brings its own backbone; leave out one of the two")
+        config = inherit_architecture(config)
+    if network is None and config.backbone_is_file:
+        network = load_network(Path(config.backbone).expanduser())
+    backbone, own_size = describe_network(network) if network is not None else (config.backbone, None)
+    if network is not None and not config.white and (own := ModelFolder(str(config.run_dir))).exists():
+        config = config.replace(white=own.read_description().architecture.white)  # always 1 in a version 1 run
+    resolved = config.replace(
+        dataset=absolute_dataset(str(config.dataset), config.data_dir),
+        data_dir=config.data_dir and Path(config.data_dir).expanduser().absolute(),
+        image_size=config.image_size or own_size or default_image_size(str(config.dataset)),
+        backbone=backbone,
+    )
+    return resolved, network
+
+
+def assemble(config: TrainConfig, network: keras.Model | None, earlier: dict[str, Any] | None) -> RunParts:
+    """Takes what `resolve` returns, and the record of the run that is continued. It writes nothing."""
+    datasets = load_datasets(config, earlier)
+    train, classes = datasets.train, len(datasets.train.class_names)
+    tasks, validation = training_tasks(train, config), validation_tasks(datasets.val, config) if datasets.val else None
+    trained = model = build_learner(config, network, classes)
+    if config.half_dtype and not model.encoder.network.mixed_precision:
+        raise UserError(f"--precision={config.precision} is for the built-in backbones, not for a .keras model")
+    origin = _warm_start(trained, config, train) if config.init_from else ModelInfo()
+    teaching = teacher_config(config)
+    teacher = build_encoder(teaching, network) if teaching else None
+    method = build_objective(trained, config, classes, teacher)
+    objective: Objective = method
+    if config.averaging:
+        frozen = trained.encoder.frozen
+        model = learner_on(trained.encoder if frozen else build_encoder(config, network), config, classes)
+        averaged = trained.own if frozen else trained.variables
+        for name, variable in averaged.items():
+            model.variables[name].assign(variable)
+        objective = Averaging(method, averaged, model.variables, config.averaging)
+    # Running moments lag the weights. A few-shot head is fitted under them, but a fixed one can fall to chance.
+    fixed_head = config.learner == "linear" and model.updates_moments
+    most = len(validation) if isinstance(validation, ImageChunks) else 1000
+    return RunParts(
+        model=model,
+        description=describe_run(config, train, datasets.val, origin),
+        teacher=teacher,
+        objective=objective,
+        trainable=method.trainable,
+        task=lambda number: method.task(
+            tasks[number], np.random.default_rng([config.seed, number, 1]), config.training_epsilon(number)
+        ),
+        settle=_moment_setter(model, config, train) if fixed_head else None,
+        validation=validation,
+        # An extended run keeps its validation episodes, so that its scores stay comparable.
+        validation_size=earlier["validation"] if earlier else validation_size(method.passes, config, most),
+        # Choosing an undefended baseline by its robustness would defend it a little.
+        robust_weight=0.5 if method.attacks else 0.0,
+        data=datasets.fingerprints() | {"note": train.note, "copies_apart": datasets.copies_apart},
+        introduction=_introduction(config, method, train),
+        warnings=datasets.warnings,
+    )
+
+
+def _warm_start(learner: Learner, config: TrainConfig, train: ImageSet) -> ModelInfo:
+    """Returns what the origin was trained on. A run that resumes gets its weights from its checkpoint instead."""
+    origin = origin_of(config)
+    if origin.path != ModelFolder(str(config.run_dir)).path:
+        theirs = copy_weights(origin, learner, train.class_names)
+        if learner.encoder.stores_moments and not theirs.encoder.stores_moments:
+            _moment_setter(learner, config, train)()
+    return origin.read_description().training
+
+
+def _moment_setter(learner: Learner, config: TrainConfig, train: ImageSet) -> Callable[[], None]:
+    return moment_setter(learner.encoder, ImageBatches(train, config.batch_size, config.seed), str(config.augmentation))
+
+
+def _introduction(config: TrainConfig, objective: TaskObjective, train: ImageSet) -> list[str]:
+    steps, _ = objective.attack_plan(config.epsilon)
+    attack = "FGSM" if config.attack == "fgsm" else f"PGD-{steps}"
+    scaled = "" if config.epsilon_schedule == ("constant",) else f", scaled by {','.join(config.epsilon_schedule)}"
+    against = f"against {attack} at epsilon {config.epsilon:.4g}{scaled}" if objective.attacks else "with no attack"
+    tasks = (
+        f"{config.ways}-way {config.shots}-shot" if config.batches == "episodes" else f"batches of {config.batch_size}"
+    )
+    part = f" (a part: {train.note})" if train.note else ""
+    return [
+        f"{config.method}: {config.learner} on {config.backbone}, {tasks}, {against}",
+        f"{train.name}: {len(train.class_names)} classes, {len(train.labels):,} images of {config.image_size} px{part}",
+    ]
