@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -7,8 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tfadvmeta import export, train
+from tfadvmeta.__main__ import main
 from tfadvmeta.cli.command import parse
 from tfadvmeta.common.flagfiles import preset_names, preset_settings
+from tfadvmeta.objectives.methods import METHODS
 from tfadvmeta.training.config import TrainConfig
 
 FLAGS = Path(__file__).resolve().parents[1] / "flags"
@@ -110,3 +113,21 @@ def test_commands_load_without_tensorflow():
     modules = ", ".join(f"tfadvmeta.{name}" for name in ("train", "evaluate", "export", "compare"))
     code = f"import sys, {modules}; sys.exit('tensorflow' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_one_command_lists_and_runs_the_jobs(capsys):
+    assert main([]) == 0
+    listed = [line.split()[0] for line in capsys.readouterr().out.splitlines() if line.startswith("  ")]
+    assert sorted(listed) == ["compare", "evaluate", "export", "finetune", "predict", "train"]
+    assert (main(["train", "--stpes=1"]), main(["trian"])) == (1, 1)
+    assert [line[:28] for line in capsys.readouterr().err.splitlines()] == [
+        "error: unknown flag --stpes;",
+        "error: no job is called 'tri",
+    ]
+
+
+def test_the_full_help_describes_every_preset_and_method(capsys):
+    assert main(["train", "--helpfull"]) == 0
+    text = capsys.readouterr().out
+    for name in (*preset_names(), *METHODS):
+        assert re.search(rf"^  {name} +[A-Z]\S* \S+ \S+", text, re.MULTILINE), name

@@ -35,7 +35,7 @@ def test_the_counted_arithmetic_is_that_of_the_networks(monkeypatch):
     from workloads import WORKLOADS
 
     for name in ("conv4", "resnet12"):
-        blocks = [layer for layer in build_network(name, 32).layers if isinstance(layer, ConvBlock)]
+        blocks = [layer for layer in build_network(name, 32).model.layers if isinstance(layer, ConvBlock)]
         image = sum(2 * np.prod(block.kernel.shape) * block.input.shape[1] ** 2 for block in blocks)
         assert WORKLOADS[f"mavrl_{name}"].operations == 3450 * image
     assert WORKLOADS["mavrl_resnet12"].operations == pytest.approx(2.5e12, rel=0.02)

@@ -49,13 +49,13 @@ def test_fused_block_equals_its_parts(filters, measure):
     ],
 )
 def test_networks_have_their_usual_sizes(name, parameters, shape):
-    network = build_network(name, 32)
+    network = build_network(name, 32).model
     assert sum(int(np.prod(weight.shape)) for weight in network.trainable_weights) == parameters
     assert network.output_shape[1:] == shape
 
 
 def test_dn4_keeps_two_blocks_unpooled():
-    assert build_network("conv4", 84, pools=2).output_shape[1:] == (21, 21, 64)
+    assert build_network("conv4", 84, pools=2).model.output_shape[1:] == (21, 21, 64)
 
 
 def test_too_small_an_image_is_refused():

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from small import random_episode, small_learner
 
 from tfadvmeta.encoders.encoder import Features
-from tfadvmeta.learners.balance import balanced_rounds, trust
+from tfadvmeta.learners.balance import balanced_rounds, reliability
 from tfadvmeta.learners.config import HEADS
 from tfadvmeta.learners.neighbours import without_xla
 
@@ -71,7 +71,7 @@ def test_rounds_have_equal_classes_and_use_every_image(shots, seed):
 @pytest.mark.parametrize("scale", [0.0, 1.0])
 def test_equal_classes_are_trusted_exactly_alike(shots, scale):
     embedding = scale * np.random.default_rng(0).normal(size=(7 * shots, 5)).astype("f")
-    assert (trust(embedding, tf.one_hot(np.arange(7).repeat(shots), 7)).numpy() == 1).all()
+    assert (reliability(embedding, tf.one_hot(np.arange(7).repeat(shots), 7)).numpy() == 1).all()
 
 
 @pytest.mark.parametrize("head", HEADS)

@@ -1,6 +1,5 @@
 """The model in the package: every command finds it by name, and it is the one that its card describes."""
 
-import dataclasses
 import json
 import runpy
 import shutil
@@ -13,6 +12,7 @@ from small import write_colour_classes
 from tfadvmeta import api, predict
 from tfadvmeta.common.flagfiles import preset_settings
 from tfadvmeta.errors import UserError
+from tfadvmeta.models.folder import ModelFolder
 from tfadvmeta.models.loading import load_model
 from tfadvmeta.models.names import SHIPPED_FOLDER
 from tfadvmeta.training.config import TrainConfig
@@ -38,11 +38,11 @@ def test_it_is_predicts_default(support, queries, capsys):
 
 def test_it_is_small_and_was_trained_by_its_preset():
     assert sum(path.stat().st_size for path in SHIPPED_FOLDER.iterdir()) < 10**7
-    recorded = RunFolder(SHIPPED_FOLDER).read()["config"]
+    architecture, training, recipe = ModelFolder(SHIPPED_FOLDER).read_description()
     preset = TrainConfig.of(None, preset_settings("robust_cifar_fs") | {"image_size": 32})
-    assert binding_settings(dataclasses.asdict(preset)) == binding_settings(dataclasses.asdict(TrainConfig(**recorded)))
-    assert (recorded["dataset"], recorded["steps"]) == (preset.dataset, preset.steps)
-    assert recorded["run_dir"] is recorded["data_dir"] is None
+    assert binding_settings(dict(preset)) == binding_settings(dict(TrainConfig(**dict(architecture), **recipe)))
+    assert (training.dataset, recipe["steps"]) == (preset.dataset, preset.steps)
+    assert training.data_dir is None and not {"run_dir", "data_dir"} & set(recipe)
 
 
 def test_its_card_describes_these_weights():

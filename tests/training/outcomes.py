@@ -1,13 +1,14 @@
 """Flags for tiny runs, and what two runs must have in common to count as the same."""
 
 import collections
-import json
 
 import numpy as np
 from small import SMALL
 from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.util.tensor_util import make_ndarray
+
+from tfadvmeta.models.checkpoints import Checkpoint
 
 
 def flags(data, run, **changes):
@@ -16,7 +17,7 @@ def flags(data, run, **changes):
 
 
 def record(path):
-    return json.loads(str(np.load(path)["record"]))
+    return Checkpoint.read(path).record
 
 
 def curves(run):
@@ -32,12 +33,12 @@ def curves(run):
 
 def assert_same_run(run, other):
     """To the last bit."""
-    for name in ("latest.npz", "best.npz"):
-        ours, theirs = np.load(run / name), np.load(other / name)
+    for name in ("latest.npz", "model.safetensors"):
+        ours, theirs = Checkpoint.read(run / name).arrays, Checkpoint.read(other / name).arrays
         assert set(ours) == set(theirs)
         for key in set(ours) - {"record"}:
             np.testing.assert_array_equal(ours[key], theirs[key], err_msg=f"{name} {key}")
-    assert record(run / "best.npz") == record(other / "best.npz")
+    assert record(run / "model.safetensors") == record(other / "model.safetensors")
     assert len({str(record(each / "latest.npz")["progress"]["validations"]) for each in (run, other)}) == 1
     assert curves(run) == curves(other)
     assert "loss/total" in curves(run)

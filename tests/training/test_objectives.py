@@ -17,7 +17,7 @@ SEED = tf.constant([1, 2], tf.int64)
 def prepared(network=None, **settings):
     learner, config = small_learner(network, **{"inner_rate": 0.3, "epsilon": 0.03} | settings)
     scramble(learner)
-    teacher = small_learner(seed=1, **settings)[0] if "teacher" in config.term_weights else None
+    teacher = small_learner(seed=1, **settings)[0].encoder if "teacher" in config.term_weights else None
     objective = EpisodicObjective(learner, config, teacher)
     episode = random_episode(size=config.image_size)
     return objective, tf.nest.map_structure(tf.constant, objective.task(episode, np.random.default_rng(0)))

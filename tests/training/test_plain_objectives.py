@@ -97,7 +97,7 @@ def test_one_step_follows_the_gradient_under_the_stored_moments():
 def test_the_teacher_term_compares_the_attacked_embedding_with_the_teachers_clean_one():
     teacher = prepared(method="whole_nt")[0].learner
     teacher.encoder.weights[0].assign(np.random.default_rng(2).normal(size=(48, 6)))
-    objective, task = prepared(teacher, method="noisy_fgsm", terms="teacher:2")
+    objective, task = prepared(teacher.encoder, method="noisy_fgsm", terms="teacher:2")
     target = embedded(values(teacher.encoder.weights), IMAGES, values(teacher.encoder.moments))
     ours = embedded(values(objective.learner.encoder.weights), attacked_images(objective, task))
     distances = [
@@ -146,7 +146,7 @@ def relu(x):
 
 def test_rocl_contrasts_three_views():
     objective, _ = prepared(method="rocl")
-    weights = values(objective.tower.weights)
+    weights = values(objective.network.weights)
     hidden = relu(embedded(weights, np.concatenate([IMAGES, OTHERS, nudged(IMAGES)])) @ weights[3] + weights[4])
     v, w, attacked = np.split(hidden @ weights[5] + weights[6], 3)
     expected = {"three_views": nt_xent(v, w, attacked), "attacked_pair": nt_xent(attacked, w)}
@@ -174,18 +174,18 @@ def test_acl_has_two_sets_of_batch_norm():
     both = np.concatenate([IMAGES, OTHERS])
     expected = {
         "clean_pair": loss(objective.clean_weights, both),
-        "attacked_pair": loss(objective.tower.weights, nudged(both)),
+        "attacked_pair": loss(objective.network.weights, nudged(both)),
     }
     assert self_supervised_terms(objective) == pytest.approx(expected, rel=1e-4)
     with tf.GradientTape() as tape:
         clean = objective(task, SEED).terms["clean_pair"]
-    reached = [slope is not None for slope in tape.gradient(clean, objective.tower.encoder.weights)]
+    reached = [slope is not None for slope in tape.gradient(clean, objective.network.encoder.weights)]
     assert reached == [True, False, False]  # the shared kernel, but neither of the kept batch norm's vectors
 
 
 def test_byorl_predicts_the_other_view_under_a_slow_target():
     objective, task = prepared(method="byorl")
-    online, target = values(objective.tower.weights), values(objective.target)
+    online, target = values(objective.network.weights), values(objective.target)
 
     def mlp(x, weights):
         return relu(dense_norm(x, *weights[:3])) @ weights[3] + weights[4]
@@ -205,9 +205,9 @@ def test_a_self_supervised_attack_climbs_its_score_within_the_ball(method):
 
     def watched(views):
         def attack(images, score):
-            attacked, tower = views.attack(images, score), objective.tower
+            attacked, network = views.attack(images, score), objective.network
             before, after = (
-                np.sum(score(tower(tower.weights, tower.moments, x, SEED).vectors)) for x in (images, attacked)
+                np.sum(score(network(network.weights, network.moments, x, SEED).vectors)) for x in (images, attacked)
             )
             seen.append((after > before, abs(attacked - images).numpy().max()))
             return attacked

@@ -46,7 +46,7 @@ def whole(data, tmp_path_factory):
 
 
 def encoder_values(run):
-    return [variable.numpy() for variable in load_learner(run)[0].encoder_variables.values()]
+    return [variable.numpy() for variable in load_learner(run)[0].encoder.variables.values()]
 
 
 @pytest.mark.parametrize("head", HEADS)
@@ -104,7 +104,7 @@ def test_linear_only_leaves_the_encoder_as_it_was(whole, photos, tmp_path):
     assert finetune.main([*settings, "--linear_only"]) == 0
     for ours, theirs in zip(encoder_values(tmp_path), encoder_values(whole), strict=True):
         np.testing.assert_array_equal(ours, theirs)
-    assert load_learner(tmp_path)[0].own["class_bias"].numpy().any()
+    assert load_learner(tmp_path)[0].own["head/bias"].numpy().any()
 
 
 def test_a_maml_encoder_gets_moments_from_the_new_images(photos, tmp_path):

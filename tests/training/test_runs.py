@@ -47,7 +47,7 @@ def before_each_step(monkeypatch, action):
 
 def test_the_run_folder_records_everything(finished):
     kept = json.loads((finished / "run.json").read_text())
-    assert kept["format_version"] == 1
+    assert kept["format_version"] == 2
     assert (kept["config"]["learner"], kept["config"]["attack"]) == ("dn4", "pgd")
     assert {"tfadvmeta", "tensorflow", "keras", "python"} <= set(kept["versions"])
     validations = progress(finished)["validations"]
@@ -162,9 +162,11 @@ def test_a_model_at_chance_is_called_out(data, tmp_path, capsys):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("best.npz", b"PK\x03\x04 cut short", "best.npz: the checkpoint is damaged"),
-        ("best.npz", b"\x80\x04K\x01.", "best.npz: the checkpoint is damaged"),
-        ("run.json", b'{"format_version": 2}', "format 2 is newer"),
+        ("model.safetensors", b"PK\x03\x04 cut short", "model.safetensors: the checkpoint is damaged"),
+        ("model.safetensors", b"\x80\x04K\x01.", "model.safetensors: the checkpoint is damaged"),
+        ("run.json", b'{"format_version": 3}', "format 3 is newer"),
+        ("config.json", b'{"format_version": 2}', "format 2 is newer"),
+        ("config.json", b'{"format_version": 1}', "config.json: not a model's description"),
         ("run.json", b"{", "run.json: not valid JSON"),
     ],
 )

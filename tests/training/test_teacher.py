@@ -23,9 +23,9 @@ def run(data, tmp_path_factory):
 
 
 def assert_holds_teacher(run, teacher):
-    saved = np.load(run / "latest.npz")
-    for name, variable in load_learner(teacher)[0].encoder_variables.items():
-        np.testing.assert_array_equal(saved[f"teacher_{name}"], variable)
+    saved = {**np.load(run / "latest.npz"), **np.load(run / "frozen.npz")}
+    for name, variable in load_learner(teacher)[0].encoder.variables.items():
+        np.testing.assert_array_equal(saved[f"teacher/{name}"], variable)
         assert not np.array_equal(saved[name], variable)
 
 
@@ -35,10 +35,12 @@ def test_the_teacher_is_an_undefended_whole_class_run_that_then_stays_as_it_is(d
     assert_holds_teacher(run, tmp_path)
 
 
-@pytest.mark.parametrize("lost", ["teacher", "latest.npz"])
+@pytest.mark.parametrize("lost", ["teacher", "latest.npz", "frozen.npz"])
 def test_a_run_resumes_with_its_teacher_from_either_place(data, run, tmp_path, lost):
     copy = shutil.copytree(run, tmp_path / "run")
     shutil.move(copy / lost, tmp_path)
+    if lost == "latest.npz":  # a run that had saved nothing yet
+        (copy / "model.safetensors").unlink(), (copy / "config.json").unlink()
     assert train.main(flags(data, copy, **TAUGHT, steps=5)) == 0
     assert record(copy / "latest.npz")["step"] == 5
     assert (copy / "teacher").exists() == (lost != "teacher")
@@ -49,8 +51,10 @@ def test_an_ordinary_classifiers_teacher_sees_only_its_training_images(tmp_path)
     photos = write_colour_classes(tmp_path, ["flat"], classes=12, images=10) / "flat"
     run = tmp_path / "run"
     assert train.main(flags(photos, run, **TAUGHT | {"turned": 0}, learner="linear", steps=1)) == 0
-    student, teacher = (json.loads((folder / "run.json").read_text())["data"] for folder in (run, run / "teacher"))
-    assert teacher["image_digests"] == student["image_digests"]
+    student, teacher = (
+        json.loads((folder / "config.json").read_text())["training"] for folder in (run, run / "teacher")
+    )
+    assert teacher["train_images"] == student["train_images"]
 
 
 def test_the_teacher_starts_where_the_student_does(data, run, tmp_path):
