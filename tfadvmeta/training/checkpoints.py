@@ -13,9 +13,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfadvmeta.common.files import read_json
 from tfadvmeta.errors import UserError
 from tfadvmeta.models.checkpoints import Checkpoint, Damaged
-from tfadvmeta.models.folder import Description
+from tfadvmeta.models.folder import FORMAT_VERSION, Description
 from tfadvmeta.training.run_folder import RunFolder
 
 
@@ -56,6 +57,7 @@ class CheckpointSaver:
             if best_file not in self._whole:
                 best.write(best_file)
         latest.write(run.latest, keep_old_as=run.previous)
+        run.model.write_description(self._description)
         self._publish(record["step"])
         for path in set(run.path.glob("best*.npz")) - {best_file, self._needed}:
             path.unlink()
@@ -82,6 +84,10 @@ class CheckpointSaver:
                 raise UserError(f"{self._needed} and {run.model.weights} are both lost; use a new --run_dir")
         self._published_step = model.record["step"] if model else 0
         self._publish(latest.record["step"])
+        try:
+            read_json(run.model.config, FORMAT_VERSION)
+        except UserError:
+            run.model.write_description(self._description)
         return latest.record
 
     def _read(self, path: Path) -> Checkpoint | None:
@@ -113,4 +119,3 @@ class CheckpointSaver:
             arrays |= {name: chosen.arrays[name] for name in arrays.keys() & chosen.arrays.keys()}
             Checkpoint(arrays, chosen.record).write(self.run.model.weights)
             self._published_step = chosen.record["step"]
-        self.run.model.write_description(self._description)
