@@ -32,6 +32,8 @@ class OneCallClassifier:
 
     def logits(self, state: tuple[tf.Tensor, tf.Tensor], images: tf.Tensor) -> tf.Tensor:
         outputs = only_output(self.classify(*state, images))
+        if outputs.shape.rank is None:  # as from a NumPy callable; the attacks' loops need a rank
+            outputs = tf.reshape(outputs, [tf.shape(outputs)[0], -1])
         return outputs if outputs.dtype == tf.float32 else tf.cast(outputs, tf.float32)  # a cast drops Keras's logits
 
     def embed(self, state: Any, images: tf.Tensor) -> None:
