@@ -55,12 +55,12 @@ def finetune(model: str | Path | None = None, *, config: FinetuneConfig | None =
 
 
 def load(model: str | Path, head: str | None = None) -> Classifier:
-    """What `--model` takes, to use as `logits(adapt(support_images, support_labels, ways), images)`."""
+    """Loads what `--model` takes. Use it as `logits(adapt(support_images, support_labels, ways), images)`."""
     return load_model(model, head)[0]
 
 
 def with_head(encoder: keras.Model, head: str = "prototypes", image_size: int | None = None) -> Learner:
-    """A few-shot classifier from a trained encoder of images in [0, 1], for `evaluate` or `export`."""
+    """Puts a few-shot head on a trained Keras encoder, whose weights it shares and never changes."""
     config = ModelConfig(learner="cosine", image_size=image_size or describe_network(encoder)[1])
     return head_on(build_encoder(config, encoder, frozen=True), head)
 
@@ -73,10 +73,11 @@ def evaluate(
     config: EvaluateConfig | None = None,
     **settings: Any,
 ) -> Result:
-    """`model` is what `--model` takes, a `Classifier`, or `classify(support_images, support_labels, query_images)`.
+    """Measures the clean and robust accuracy of what `--model` takes, or of a model given as an object.
 
-    It may also be a Keras classifier, whose classes `info.class_names` lists in the order of its outputs.
-    `store.foreign.from_callable` describes `gradient`. `info` names a model that is not given by its path.
+    That is a `Classifier`, a function `classify(support_images, support_labels, query_images)`, or a Keras classifier
+    whose classes `info.class_names` lists in the order of its outputs.
+    `models.foreign.from_callable` describes `gradient`. `info` names a model that is not given by its path.
     """
     if model is None or isinstance(model, str | Path):
         config = EvaluateConfig.of(config, settings | ({"model": model} if model else {}))
@@ -121,7 +122,7 @@ def predict(
     support: SupportSource | None = None,
     **settings: Any,
 ) -> list[Prediction]:
-    """`predictor(model, support, **settings).predict(images)`, with its warnings given as Python's."""
+    """Adapts to `support` and classifies `images`. The predictor's warnings become Python's."""
     adapted = predictor(model, support, **settings)
     predictions = adapted.predict(images)
     for warning in adapted.warnings:

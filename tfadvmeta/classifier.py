@@ -40,10 +40,10 @@ class Classifier(Protocol):
     """Images are float32 [n, height, width, 3] in [0, 1]. Each method runs eagerly and under `tf.function`."""
 
     def adapt(self, support_images: tf.Tensor, support_labels: tf.Tensor, ways: int) -> Any:
-        """An immutable nest of tensors, differentiable in `support_images`. Labels are int32 from 0."""
+        """Returns an immutable nest of tensors, differentiable in `support_images`. Labels are int32 from 0."""
 
     def logits(self, state: Any, images: tf.Tensor) -> tf.Tensor:
-        """[n, ways], differentiable in `images` and in `state`."""
+        """Returns logits [n, ways], which are differentiable in `images` and in `state`."""
 
     def embed(self, state: Any, images: tf.Tensor) -> tf.Tensor | None:
-        """[n, features], or None where the model does not show its features."""
+        """Returns embeddings [n, features], or None if the model does not show its features."""

@@ -1,1 +1,1 @@
-"""Flags in, frozen dataclasses out. The only package that knows absl flags."""
+"""Turns flags into frozen settings. This is the only package that knows absl."""

@@ -20,7 +20,7 @@ S = TypeVar("S", bound=Settings)
 
 
 def parse(kind: type[S], arguments: Sequence[str], positional: str | None = None) -> S:
-    """`positional` names the field that takes the arguments that are not flags."""
+    """Returns the settings that the arguments give. Those that are not flags go to the field `positional`."""
     values = flags.FlagValues()
     values.set_gnu_getopt()
     for name, field in kind.model_fields.items():

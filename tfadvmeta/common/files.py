@@ -34,7 +34,7 @@ def replacing(path: Path, keep_old_as: Path | None = None) -> Iterator[Path]:
 
 
 def remove_scratch_files(folder: Path) -> None:
-    """Those that killed processes left. The caller must be the folder's only writer."""
+    """Removes the scratch files that killed processes left. The caller must be the folder's only writer."""
     for path in folder.glob(f".*.{'[0-9a-f]' * 8}.*"):
         path.unlink()
 
@@ -50,7 +50,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def read_text(path: Path) -> str:
-    """A user's UTF-8 text file, with or without a byte-order mark."""
+    """Reads a user's UTF-8 text file, with or without a byte-order mark."""
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
@@ -60,7 +60,7 @@ def read_text(path: Path) -> str:
 
 
 def read_json(path: Path, format_version: int) -> dict[str, Any]:
-    """One of our own records, of that format version or an earlier one."""
+    """Reads one of our own records, which must have that format version or an earlier one."""
     try:
         record = json.loads(read_text(path))
     except json.JSONDecodeError as error:

@@ -36,7 +36,7 @@ def preset_settings(name: str) -> dict[str, str]:
 def expand(
     arguments: Sequence[str], folder: Path = Path(), parents: tuple[Path, ...] = (), read: list[Path] | None = None
 ) -> Iterator[str]:
-    """The flags in each `--flagfile` and `--preset`, then the other arguments, which therefore win.
+    """Yields the flags in each `--flagfile` and `--preset`, and then the other arguments, which therefore win.
 
     The files are added to `read`.
     """

@@ -17,12 +17,12 @@ _HALF_DTYPE = contextvars.ContextVar[str | None]("half_dtype", default=None)
 
 
 def measuring(on: bool) -> contextlib.AbstractContextManager[None]:
-    """Within this, batch norm uses the batch's moments. Keras's `training` cannot say so: it also starts dropout."""
+    """Makes batch norm use the batch's moments. Keras's `training` cannot say so, since it also starts dropout."""
     return scoped(_MEASURING, on)
 
 
 def convolving_in(half_dtype: str | None) -> contextlib.AbstractContextManager[None]:
-    """Within this, convolutions and their gradients use that type. Weights, moments and all else keep their own."""
+    """Makes convolutions and their gradients use a 16-bit type. Weights, moments and all else keep their own."""
     return scoped(_HALF_DTYPE, half_dtype)
 
 
@@ -64,7 +64,7 @@ class BatchNorm(keras.layers.Layer):
 
 
 class ConvBlock(BatchNorm):
-    """Convolution, batch norm, then optionally 2x2 max-pooling and a leaky ReLU of the given slope.
+    """Applies a convolution and batch norm, and then optionally 2x2 max-pooling and a leaky ReLU.
 
     One layer, so that known moments fold into the kernel, and the shift and activation run on the pooled map.
     """
@@ -110,7 +110,7 @@ class ConvBlock(BatchNorm):
 
 
 class SmoothBlock(ConvBlock):
-    """Convolution, optionally 2x2 max-pooling, batch norm, then SiLU, whose slope guides a one-step attack better."""
+    """Convolves, optionally pools, and applies batch norm and SiLU, whose gradient guides a one-step attack well."""
 
     def call(self, features: tf.Tensor, training: bool = False) -> tf.Tensor:
         features = self._convolve(features, self.kernel.value)

@@ -14,7 +14,7 @@ class ScaledLearner(MetricLearner):
 
 
 class Prototypes(ScaledLearner):
-    """logit = -scale · ‖query - class mean‖² / features."""
+    """The logit is -scale · ‖query - class mean‖² / features."""
 
     def fit_head(self, support: Features, members: tf.Tensor) -> Tensors:
         means, variance = means_and_variance(support.embedding, members)
@@ -29,7 +29,7 @@ class Prototypes(ScaledLearner):
 
 
 class Ridge(ScaledLearner):
-    """logits = scale · Q Sᵀ (S Sᵀ + 50 I)⁻¹ Y, averaged over support sets of equal classes.
+    """The logits are scale · Q Sᵀ (S Sᵀ + 50 I)⁻¹ Y, averaged over support sets of equal classes.
 
     Weighting the rows would not do: with more features than rows, the fit is nearly exact whatever the weights.
     """
@@ -53,7 +53,7 @@ class Ridge(ScaledLearner):
 
 
 class Cosine(ScaledLearner):
-    """logit = 10 · scale · cos(query, mean of the class's unit embeddings). It suits any pretrained encoder."""
+    """The logit is 10 · scale · cos(query, mean of the class's unit embeddings). It suits pretrained encoders."""
 
     SHARPNESS = 10.0
 

@@ -11,10 +11,10 @@ from tfadvmeta.learners.base import State, read
 from tfadvmeta.learners.linear import LinearHeadLearner
 
 
-def descend(weights: Tensors, slopes: Tensors, rates: Tensors, first_order: bool) -> list[tf.Tensor]:
+def descend(weights: Tensors, gradients: Tensors, rates: Tensors, first_order: bool) -> list[tf.Tensor]:
     if first_order:
-        slopes = [tf.stop_gradient(slope) for slope in slopes]
-    return [weight - rate * slope for weight, rate, slope in zip(weights, rates, slopes, strict=True)]
+        gradients = [tf.stop_gradient(gradient) for gradient in gradients]
+    return [weight - rate * gradient for weight, rate, gradient in zip(weights, rates, gradients, strict=True)]
 
 
 class Maml(LinearHeadLearner):
@@ -78,8 +78,8 @@ class Maml(LinearHeadLearner):
                 state = encode(values)
                 losses = cross_entropy(self.head_logits(state.head, state.support), support_labels)
                 loss = tf.reduce_mean(shares * losses)
-            slopes = tape.gradient(loss, values[:count], unconnected_gradients=tf.UnconnectedGradients.ZERO)
-            values = descend(values[:count], slopes, self.rates, self.first_order) + values[count:]
+            gradients = tape.gradient(loss, values[:count], unconnected_gradients=tf.UnconnectedGradients.ZERO)
+            values = descend(values[:count], gradients, self.rates, self.first_order) + values[count:]
         state = encode(values)
         reliabilities = reliability(state.support.embedding, members)
         return state._replace(head=[shrunk(part, reliabilities) for part in state.head])

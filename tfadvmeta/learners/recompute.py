@@ -17,7 +17,7 @@ def pays_off(learner: Learner) -> bool:
 
 
 def recomputed(adapt: Callable[[tf.Tensor], State], images: tf.Tensor) -> State:
-    """`adapt(images)`, differentiable in the variables alone.
+    """Returns `adapt(images)`, which is differentiable in the variables alone.
 
     `tf.recompute_grad` will not do: it stops the inner tape too, and so silently skips the inner step.
     """

@@ -14,7 +14,7 @@ _MARKS_OF_A_MODEL = ("config.json", "run.json", "saved_model.pb")
 
 
 def names_shipped_model(model: str | Path) -> bool:
-    """A user who types that name beside a model of their own that has it too gets their own."""
+    """Tells whether `model` means the shipped one. Its bare name does not, beside a user's model of that name."""
     own = any(Path(SHIPPED_MODEL, name).is_file() for name in _MARKS_OF_A_MODEL)
     return model == DEFAULT_MODEL or (str(model) == SHIPPED_MODEL and not own)
 

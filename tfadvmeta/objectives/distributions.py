@@ -9,7 +9,7 @@ RIDGE = 0.01
 
 
 def moments(descriptors: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The mean and the unbiased covariance over the last axis but one."""
+    """Returns the mean and the unbiased covariance over the last axis but one."""
     mean = tf.reduce_mean(descriptors, -2, keepdims=True)
     centred = descriptors - mean
     count = tf.cast(tf.shape(descriptors)[-2], descriptors.dtype)
@@ -26,7 +26,7 @@ def _regular(covariance: tf.Tensor) -> tf.Tensor:
 
 
 def task_conditioned(clean: tf.Tensor, attacked: tf.Tensor, support: tf.Tensor) -> tf.Tensor:
-    """MDAT's Eq. 5 and 6: dᵀPd + tr((DP)²), where P is the precision of all support descriptors."""
+    """Returns MDAT's Eq. 5 and 6: dᵀPd + tr((DP)²), where P is the precision of all support descriptors."""
     channels = support.shape[-1]
     # By Cholesky, which passes NaN on to the loop's check where `inv` would raise.
     root = tf.linalg.cholesky(_regular(moments(tf.reshape(support, [-1, channels]))[1]))
@@ -38,7 +38,7 @@ def task_conditioned(clean: tf.Tensor, attacked: tf.Tensor, support: tf.Tensor) 
 
 
 def domain_gap(clean: tf.Tensor, attacked: tf.Tensor, squared: bool) -> tf.Tensor:
-    """ATDA's unsupervised term: ‖d‖₁/n + ‖D‖₁/n², entrywise. The MDAT authors divide by the n images, as here."""
+    """Returns ATDA's unsupervised term, ‖d‖₁/n + ‖D‖₁/n². The MDAT authors divide by the n images, as here."""
     size = tf.square if squared else tf.abs
     mean_gap, covariance_gap = _gaps(clean, attacked)
     count = tf.cast(tf.shape(clean)[0], clean.dtype)
@@ -46,7 +46,7 @@ def domain_gap(clean: tf.Tensor, attacked: tf.Tensor, squared: bool) -> tf.Tenso
 
 
 def gaussian_kl(clean: tf.Tensor, attacked: tf.Tensor) -> tf.Tensor:
-    """KL(N(attacked) ‖ N(clean))."""
+    """Returns the KL divergence from the attacked descriptors' Gaussian to the clean ones'."""
     (mean, covariance), (other_mean, other_covariance) = moments(clean), moments(attacked)
     root, other_root = (tf.linalg.cholesky(_regular(matrix)) for matrix in (covariance, other_covariance))
     whitened = tf.linalg.triangular_solve(root, tf.concat([other_root, (mean - other_mean)[..., None]], -1))

@@ -26,14 +26,14 @@ def contrastive(vectors: tf.Tensor, views: int, temperature: float, fixed_keys: 
 
 
 def cosine_distance(vectors: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
-    """2 - 2 cos, row by row."""
+    """Returns 2 - 2 cos, row by row."""
     return 2 - 2 * tf.reduce_sum(tf.math.l2_normalize(vectors, -1) * tf.math.l2_normalize(targets, -1), -1)
 
 
 class Views(NamedTuple):
     v: tf.Tensor
     w: tf.Tensor
-    attack: Callable[[tf.Tensor, Score], tf.Tensor]  # climbs a score of the projected vectors, under stored moments
+    attack: Callable[[tf.Tensor, Score], tf.Tensor]  # maximises a score of the projected vectors, under stored moments
     seed: tf.Tensor  # of dropout
 
 
@@ -76,10 +76,10 @@ class SelfSupervised(TaskObjective):
         )
 
         def attacked(images: tf.Tensor, score: Score) -> tf.Tensor:
-            def climbed(candidates: tf.Tensor) -> tf.Tensor:
+            def loss(candidates: tf.Tensor) -> tf.Tensor:
                 return score(self.network(weights, moments, candidates, dropout_seed).vectors)
 
-            return attack(climbed, images, task, self.config, attack_seed)
+            return attack(loss, images, task, self.config, attack_seed)
 
         values, kept = self.terms(Views(v, w, attacked, dropout_seed))
         terms = {name: weight * tf.reduce_mean(values[name]) for name, weight in self.config.term_weights.items()}
@@ -92,7 +92,7 @@ class SelfSupervised(TaskObjective):
 
 
 class Rocl(SelfSupervised):
-    """NT(v, w, v′) + NT(v′, w) / 256, where v′ climbs the second. No gradient reaches the keys."""
+    """The loss is NT(v, w, v′) + NT(v′, w) / 256, where v′ maximises the second term. The keys get no gradient."""
 
     LAYERS = (Layer(2048, rectified=True), Layer(128))
     ATTACKED_VIEWS, OTHER_PASSES = 1, 10
@@ -112,7 +112,7 @@ class Rocl(SelfSupervised):
 
 
 class Acl(SelfSupervised):
-    """½ NT(v, w) + ½ NT(v′, w′), each through its own batch norm. The encoder keeps the attacked images' set."""
+    """The loss is ½ NT(v, w) + ½ NT(v′, w′), each with its own batch norm. The encoder keeps the attacked one."""
 
     LAYERS = (Layer(512, True, True), Layer(512, True, True), Layer(512, True))
     ATTACKED_VIEWS, OTHER_PASSES = 2, 12
@@ -140,7 +140,7 @@ class Acl(SelfSupervised):
 
 
 class Byorl(SelfSupervised):
-    """2 - 2 cos(online(v′), target(w)), both ways round. The target is a moving average, without the predictor."""
+    """The loss is 2 - 2 cos(online(v′), target(w)), both ways round. The target is a moving average."""
 
     LAYERS = (Layer(4096, True, True), Layer(256)) * 2
     PROJECTOR_DEPTH = 2

@@ -21,7 +21,7 @@ class Term:
 
 
 def logit_pairing(logits: tf.Tensor, attacked_logits: tf.Tensor) -> tf.Tensor:
-    """MDAT's L_class. A mean over classes, as in its authors' code; Eq. 10 has a sum."""
+    """Returns MDAT's L_class. It is a mean over classes, as in its authors' code, where Eq. 10 has a sum."""
     return tf.reduce_mean(tf.square(logits - attacked_logits), -1)
 
 
@@ -58,8 +58,8 @@ def _contrastive(view: View) -> tf.Tensor:
 
 
 def _teacher(view: View) -> tf.Tensor:
-    """Embeddings share a large common part, which would hide their differences from a cosine."""
-    target = view.teachers_embedding()
+    """Compares embeddings less the teacher's mean, since their large common part would hide differences."""
+    target = view.teacher_embedding()
     centre = tf.reduce_mean(target, 0)
     ours, theirs = (tf.math.l2_normalize(each - centre, -1) for each in (view.attacked.embedding, target))
     return 1 - tf.reduce_sum(ours * theirs, -1)

@@ -89,17 +89,17 @@ class View:
 
     def metrics(self) -> dict[str, tf.Tensor]:
         """Returns accuracies for the log, from the passes that a term or the attack has already made."""
-        paid = ["clean"] if "attacked" not in vars(self) or {"clean", "_taped_clean"} & set(vars(self)) else []
-        paid += ["attacked"] * ("attacked" in vars(self))
+        made = ["clean"] if "attacked" not in vars(self) or {"clean", "_taped_clean"} & set(vars(self)) else []
+        made += ["attacked"] * ("attacked" in vars(self))
         metrics = {}
-        for name in paid:
+        for name in made:
             right = scores.margin(getattr(self, name).logits, self.task.query_labels) < 0
             metrics["clean_accuracy" if name == "clean" else "robust_accuracy"] = tf.reduce_mean(
                 tf.cast(right, tf.float32)
             )
-        return metrics | {"embedding_spread": embedding_spread(getattr(self, paid[0]).embedding)}
+        return metrics | {"embedding_spread": embedding_spread(getattr(self, made[0]).embedding)}
 
-    def teachers_embedding(self) -> tf.Tensor:
+    def teacher_embedding(self) -> tf.Tensor:
         """Returns the teacher's embedding of the clean queries, as a constant."""
         assert self._teacher is not None
         weights, moments = _constant((self._teacher.weights, self._teacher.moments))
@@ -121,7 +121,7 @@ class View:
     def _attack(
         self, state: State, images: tf.Tensor, labels: tf.Tensor, clean: Callable[[], Outputs], kind: str | None
     ) -> tf.Tensor:
-        """`clean` runs the clean pass, which an attack on the labels with stored moments can do without."""
+        """Attacks the images. `clean` runs the clean pass, which an attack on labels with stored moments can skip."""
         # Moments are held: they fold into the kernels, and images cannot help one another.
         # All are constants, or the caller's tape would keep every iterate.
         encoder = self.learner.encoder

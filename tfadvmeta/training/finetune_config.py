@@ -30,7 +30,7 @@ class FinetuneConfig(TrainConfig, frozen=True):
     weight_decay: float = _changed("weight_decay", default=5e-4)
 
     def as_training(self) -> TrainConfig:
-        """The result has one step unless `steps` is given, since `epochs` cannot be counted without the data."""
+        """Returns the settings of `train`. They have one step unless `steps` is given, since epochs need the data."""
         if self.model and self.init_from:
             raise UserError("--init_from is the same as --model; give one of them")
         if not self.init_from:

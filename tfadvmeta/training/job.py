@@ -19,7 +19,7 @@ from tfadvmeta.models.checkpoints import Checkpoint
 from tfadvmeta.models.version1 import renamed
 from tfadvmeta.training.checkpoints import CheckpointSaver
 from tfadvmeta.training.config import TrainConfig
-from tfadvmeta.training.loop import Loop, Progress, Selection
+from tfadvmeta.training.loop import Loop, Progress, ModelSelection
 from tfadvmeta.training.run_folder import RunFolder, binding_settings
 from tfadvmeta.training.setup.parts import RunParts, assemble, resolve
 from tfadvmeta.training.setup.teacher import teacher_config
@@ -28,7 +28,7 @@ from tfadvmeta.training.validation import Validator, validate_together
 
 
 def run_training(config: TrainConfig, network: keras.Model | None = None) -> Progress:
-    """`network`, where given, is the backbone, and is copied into the run folder."""
+    """Trains or resumes a run. `network`, where given, is the backbone, and is copied into the run folder."""
     with join() as cluster:
         config, network = resolve(config, network)
         with _opened(config, network, cluster) as run:
@@ -99,7 +99,7 @@ def _build_loop(
         validators = [Validator(copy.model, tasks, config.epsilon) for copy in copies]
         validate = functools.partial(validate_together, cluster, validators, **parts.validation_size)
         calibrate = Calibrator(parts.model, tasks).fit
-        selection = Selection(validate, calibrate, parts.robust_weight, tasks.shape.ways, config.epsilon)
+        selection = ModelSelection(validate, calibrate, parts.robust_weight, tasks.shape.ways, config.epsilon)
     others = [Replica(copy.objective, copy.trainable, config) for copy in copies[1:]]
     stepper = Stepper(parts.objective, parts.trainable, config, cluster, others)
     changing = set(map(id, stepper.targets))
@@ -111,7 +111,7 @@ def _build_loop(
         saver=CheckpointSaver(run, parts.description, parts.model.variables, trainer, frozen, upgrade),
         stepper=stepper,
         batch=lambda number: (parts.task(number), np.array([config.seed, number], np.int64)),
-        settle=parts.settle,
+        measure_moments=parts.measure_moments,
         share=share,
         copy_to_devices=copier(*(c.model.variables | c.objective.variables | c.teacher_variables for c in copies)),
         selection=selection,

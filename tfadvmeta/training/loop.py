@@ -37,7 +37,7 @@ class Progress:
 
 
 @dataclasses.dataclass(frozen=True)
-class Selection:
+class ModelSelection:
     """How the best checkpoint is chosen."""
 
     validate: Callable[[], Validation]
@@ -54,10 +54,10 @@ class Loop:
     saver: CheckpointSaver
     stepper: Stepper
     batch: Callable[[int], tuple[Any, np.ndarray]]  # gives the batch of that number, and its seed
-    settle: Callable[[], None] | None  # before each validation, and after the last step
+    measure_moments: Callable[[], None] | None  # before each validation, and after the last step
     share: Sequence[int]  # this worker's positions among a step's batches
     copy_to_devices: Callable[[], None]
-    selection: Selection | None
+    selection: ModelSelection | None
     say: Callable[[str], None]
     progress: Progress = dataclasses.field(default_factory=Progress)
     _record: dict[str, Any] = dataclasses.field(default_factory=dict)  # of the checkpoint that was resumed
@@ -132,8 +132,8 @@ class Loop:
         except FloatingPointError:
             raise self._diverged(progress.step + 1) from None
         progress.step += 1
-        if self.settle and (progress.step == config.steps or self._validation_due()):
-            self.settle()
+        if self.measure_moments and (progress.step == config.steps or self._validation_due()):
+            self.measure_moments()
         self.copy_to_devices()
         seconds = time.perf_counter() - started
         progress.training_seconds += seconds

@@ -71,16 +71,16 @@ class Replica:
                 terms, updates, metrics = self._objective(batch, seed)
                 total = tf.add_n(list(terms.values()))
             scale = tf.cast(loss_scale, total.dtype)
-            slopes = tape.gradient(total, self._trainable, scale, tf.UnconnectedGradients.ZERO)
+            gradients = tape.gradient(total, self._trainable, scale, tf.UnconnectedGradients.ZERO)
         scalars = {f"loss/{name}": value for name, value in (terms | {"total": total}).items()}
         scalars |= {f"train/{name}": value for name, value in metrics.items()}
         self.scalar_names = list(scalars)
-        parts = [*map(tf.convert_to_tensor, slopes), *updates, *scalars.values(), tf.ones([])]
+        parts = [*map(tf.convert_to_tensor, gradients), *updates, *scalars.values(), tf.ones([])]
         return tf.concat([tf.cast(tf.reshape(part, [-1]), self.dtype) for part in parts], 0)
 
 
 class Stepper:
-    """`others` are on this worker's further devices. They only compute; the caller gives them the new weights."""
+    """Updates the weights. `others` are on further devices, and only compute; the caller gives them new weights."""
 
     def __init__(
         self,
@@ -129,7 +129,7 @@ class Stepper:
         return scalars
 
     def as_one_program(self, group: Sequence[tuple[Any, Any]], rate: float) -> tf.Tensor:
-        """A lone device's whole step with no return to Python, for compiling. Gives the loss."""
+        """Takes a lone device's whole step with no return to Python, so that it can be compiled. Returns the loss."""
         _, scalars = self._apply(self._replicas[0].several(group, tf.ones([])), tf.constant(rate), tf.ones([]))
         return scalars[self._scalar_names.index("loss/total")]
 
@@ -167,19 +167,19 @@ class Stepper:
             tf.reshape(tf.cast(part / count, target.dtype), target.shape)
             for part, target in zip(parts, self.targets, strict=True)
         ]
-        slopes = [slope / tf.cast(loss_scale, slope.dtype) for slope in means[: len(self._trainable)]]
-        updates, norm = means[len(self._trainable) :], tf.linalg.global_norm(slopes)
+        gradients = [gradient / tf.cast(loss_scale, gradient.dtype) for gradient in means[: len(self._trainable)]]
+        updates, norm = means[len(self._trainable) :], tf.linalg.global_norm(gradients)
         scalars = tf.concat([tf.cast(scalars / count, norm.dtype), [norm]], 0)
         loss = scalars[self._scalar_names.index("loss/total")]
         finite = tf.math.is_finite(tf.linalg.global_norm([norm, loss, *updates]))
         if self._config.clip_norm:
-            slopes, _ = tf.clip_by_global_norm(slopes, self._config.clip_norm, norm)
+            gradients, _ = tf.clip_by_global_norm(gradients, self._config.clip_norm, norm)
         if decay := self._config.weight_decay:  # Keras's own is decoupled; the papers' is L2
-            slopes = [slope + decay * weight for slope, weight in zip(slopes, self._trainable, strict=True)]
+            gradients = [gradient + decay * weight for gradient, weight in zip(gradients, self._trainable, strict=True)]
 
         def apply() -> None:
             self._optimizer.learning_rate = rate
-            self._optimizer.apply(slopes, self._trainable)
+            self._optimizer.apply(gradients, self._trainable)
             for variable, value in zip(self._objective.updated_variables, updates, strict=True):
                 variable.assign(value)
 

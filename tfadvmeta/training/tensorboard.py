@@ -17,7 +17,7 @@ _SUFFIX = ".tfadvmeta_from_"  # and the step at which the file was begun
 
 
 class TensorBoardLog:
-    """`state` is what `commit` gave for the checkpoint at `step`. Whatever was written after it is taken back."""
+    """Writes a run's curves. On resuming, it takes back whatever was written after `commit` returned `state`."""
 
     def __init__(self, folder: Path, config: Mapping[str, Any], step: int, state: Mapping[str, Any]) -> None:
         self._folder, self._steps = folder, config["steps"]

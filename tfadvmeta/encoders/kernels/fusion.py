@@ -34,7 +34,7 @@ def pays_off(values: tf.Tensor) -> bool:
 
 
 def fused(function: Callable[..., Any], *inputs: tf.Tensor, sized_by: tf.Tensor | None = None, **options: Any) -> Any:
-    """`function(*inputs, **options)`, compiled where `sized_by`, or else the first input, is large enough."""
+    """Calls `function`, compiled if `sized_by`, or else the first input, is large enough."""
     if pays_off(inputs[0] if sized_by is None else sized_by):
         return _program(function, **options)(inputs)
     return function(*inputs, **options)
@@ -47,7 +47,7 @@ def keep(value: tf.Tensor) -> tf.Tensor:
 
 @tf.custom_gradient
 def with_gradient_of(formula: tf.Tensor, value: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
-    """`value`, which equals `formula`. XLA then never computes the formula."""
+    """Returns `value` with the gradient of `formula`, which equals it. XLA then never computes the formula."""
     return tf.identity(value), lambda upstream: (upstream, None)
 
 
@@ -87,5 +87,5 @@ class _Program:
         with tf.GradientTape() as tape, scoped(_KEEP, lambda formula: with_gradient_of(formula, next(remaining))):
             tape.watch([source for source in sources if source.dtype.is_floating])
             outputs = tf.nest.flatten(self._function(inputs, constants))
-        slopes = tape.gradient(outputs, sources, list(upstream), tf.UnconnectedGradients.ZERO)
-        return [tf.convert_to_tensor(slope) for slope in slopes]
+        gradients = tape.gradient(outputs, sources, list(upstream), tf.UnconnectedGradients.ZERO)
+        return [tf.convert_to_tensor(gradient) for gradient in gradients]

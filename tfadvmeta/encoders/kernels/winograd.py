@@ -35,14 +35,14 @@ _OF_KERNEL = np.kron(_powers(3), _powers(3))
 
 
 def pays_off(features: tf.Tensor, kernel: tf.Tensor) -> bool:
-    """A small batch does not repay a wide layer's transformed kernel, four times the plain one."""
+    """Tells whether it is the faster. A small batch does not repay the transformed kernel, which is 4 times larger."""
     count, height, width, channels = features.shape
     fits = kernel.shape[0] == 3 and height == width >= TILE and channels >= 32
     return fits and fusion.pays_off(features) and count * height * width >= 2 * channels
 
 
 def convolve(features: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-    """`tf.nn.conv2d(features, kernel, 1, "SAME")` for square maps."""
+    """Computes `tf.nn.conv2d(features, kernel, 1, "SAME")` for square maps."""
     side, (_, _, channels, filters) = features.shape[1], kernel.shape
     kernel = tf.matmul(tf.constant(_OF_KERNEL, kernel.dtype), tf.reshape(kernel, [9, -1]))
     spectrum = tf.matmul(_transform(features, "input", side), tf.reshape(kernel, [SPAN**2, channels, filters]))
@@ -92,7 +92,7 @@ def _mix(bands: Bands, parts: list[tf.Tensor], tile_axis: int, new_axis: int) ->
 
 
 def _shifted(values: tf.Tensor, offset: int, axis: int) -> tf.Tensor:
-    """`values[index + offset]` along an axis, with zeros past its ends."""
+    """Returns `values[index + offset]` along an axis, with zeros past its ends."""
     low, high = np.zeros((2, values.shape.rank), np.int32)
     low[axis], high[axis] = -offset, offset
     return tf.ensure_shape(xla_operations().pad(values, tf.zeros([], values.dtype), low, high, 0 * low), values.shape)

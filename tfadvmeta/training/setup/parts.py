@@ -41,7 +41,7 @@ class RunParts:
     objective: Objective
     trainable: list[tf.Variable]
     task: Callable[[int], Any]  # a pure function of the task's number
-    settle: Callable[[], None] | None  # readies the model to be validated or kept
+    measure_moments: Callable[[], None] | None  # readies the model to be validated or kept
     validation: EpisodeSampler | ImageChunks | None
     validation_size: dict[str, int]
     robust_weight: float  # of robust accuracy against clean, in choosing the best checkpoint
@@ -107,7 +107,7 @@ def assemble(config: TrainConfig, network: keras.Model | None, earlier: dict[str
         task=lambda number: method.task(
             tasks[number], np.random.default_rng([config.seed, number, 1]), config.training_epsilon(number)
         ),
-        settle=_moment_setter(model, config, train) if fixed_head else None,
+        measure_moments=_moment_setter(model, config, train) if fixed_head else None,
         validation=validation,
         # An extended run keeps its validation episodes, so that its scores stay comparable.
         validation_size=earlier["validation"] if earlier else validation_size(method.passes, config, most),
