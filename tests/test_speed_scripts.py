@@ -44,7 +44,9 @@ def test_the_counted_arithmetic_is_that_of_the_networks(monkeypatch):
 @pytest.mark.slow
 def test_the_compiled_step_gives_tensorflows_loss_under_jax(tmp_path, baseline):
     # In a folder of its own, because TensorFlow imports JAX wherever it finds it.
-    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", f"--target={tmp_path}/site", "jax"], check=True)
+    # Its other dependencies are TensorFlow's too.
+    install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", f"--target={tmp_path}/site"]
+    subprocess.run([*install, "jax==0.10.2", "jaxlib==0.10.2"], check=True)
     small = (
         f"--flags=--dataset={write_colour_classes(tmp_path / 'data')} --image_size=16 --width=8 --shots=2 --queries=2"
     )

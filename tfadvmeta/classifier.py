@@ -30,7 +30,7 @@ class ModelInfo:
     pixel_depth: int | None = None  # the bits that its 16-bit images used, with which queries are read too
     head: str | None = None  # the learner in use
     class_names: tuple[str, ...] = ()  # of an ordinary classifier's logits; a few-shot model has none of its own
-    calibration: dict[str, Any] | None = None  # from validation; see evaluation/calibration.py
+    calibration: dict[str, Any] | None = None  # from validation; see models/calibration.py
     step: int | None = None
     fingerprint: str | None = None  # a digest of the weights
     transductive: bool = False  # trained to normalise by the query batch, so queries influence one another

@@ -19,7 +19,7 @@ from tfadvmeta.models.checkpoints import Checkpoint
 from tfadvmeta.models.version1 import renamed
 from tfadvmeta.training.checkpoints import CheckpointSaver
 from tfadvmeta.training.config import TrainConfig
-from tfadvmeta.training.loop import Loop, Progress, ModelSelection
+from tfadvmeta.training.loop import Loop, ModelSelection, Progress
 from tfadvmeta.training.run_folder import RunFolder, binding_settings
 from tfadvmeta.training.setup.parts import RunParts, assemble, resolve
 from tfadvmeta.training.setup.teacher import teacher_config
