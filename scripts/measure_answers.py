@@ -1,7 +1,6 @@
-"""python scripts/measure_answers.py RUN DATA_DIR [HEAD]
+"""Measures `predict`'s bias with uneven shots, its calibration, and how often it answers "none of these".
 
-The figures of docs/predict.md, on the test classes of the run's data set: bias with uneven shots, calibration, and
-"none of these".
+It uses the test classes of the run's data set: python scripts/measure_answers.py RUN DATA_DIR [HEAD]
 """
 
 import sys
@@ -18,15 +17,15 @@ from tfadvmeta.data.sources import load_split  # noqa: E402
 from tfadvmeta.evaluation.statistics.intervals import over_episodes  # noqa: E402
 from tfadvmeta.models.calibration import temperature_for  # noqa: E402
 from tfadvmeta.models.loading import load_learner  # noqa: E402
-from tfadvmeta.reports.terminal import format_accuracy  # noqa: E402
+from tfadvmeta.reports.wording import format_accuracy  # noqa: E402
 
 UNEVEN_TASKS, QUERIES, CALIBRATION_QUERIES = 300, 5, 2000
 SHAPES = [(5, 5), (5, 1), (5, 20), (2, 5), (20, 5)]
 
 
-def calibration_error(chances, labels):
-    """Over ten bins of equal size."""
-    confidence, right = chances.max(1), chances.argmax(1) == labels
+def calibration_error(probabilities, labels):
+    """Returns the expected calibration error in points, over ten bins of equal size."""
+    confidence, right = probabilities.max(1), probabilities.argmax(1) == labels
     bins = np.array_split(np.argsort(confidence), 10)
     return 100 * np.mean([abs(confidence[rows].mean() - right[rows].mean()) for rows in bins])
 
@@ -49,14 +48,14 @@ def main(run, data_dir, head=None):
         queries = np.concatenate([rows[-QUERIES:] for rows in drawn])
         return classify(test.pixels(support), np.arange(len(shots)).repeat(shots), test.pixels(queries)).numpy()
 
-    def chances(drawn, shots):
+    def probabilities(drawn, shots):
         temperature = temperature_for(info.calibration, shots) if info.calibration else 1
         return special.softmax(logits(drawn, shots) / temperature, 1)
 
     labels, figures, known, unknown = np.arange(5).repeat(QUERIES), [], [], []
     for _ in range(UNEVEN_TASKS):
         drawn, shots = draw(6), random.integers(1, 11, 5)  # the sixth class is none of these
-        whole, cut, large = chances(drawn, shots), logits(drawn[:5], [shots.min()] * 5), shots > np.median(shots)
+        whole, cut, large = probabilities(drawn, shots), logits(drawn[:5], [shots.min()] * 5), shots > np.median(shots)
         known.append(whole[:-QUERIES])
         unknown.append(whole[-QUERIES:])
         answers = known[-1].argmax(1)

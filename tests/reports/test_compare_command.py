@@ -71,6 +71,28 @@ def test_bad_input_is_one_line_and_changes_nothing(folder, capsys, arguments, sa
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
 
 
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        (dataset(norm="l1"), "protocol.threat.norm should be 'linf' or 'l2'"),
+        (dataset(target="labels"), "protocol.threat.target should be 'queries', "),
+        (dataset(ways=1), "protocol.sampling.ways should be greater than or equal to 2"),
+        (dataset(queries=0), "protocol.sampling.queries should be greater than 0"),
+        (dataset(seed="0"), "protocol.sampling.seed should be a valid integer"),
+        ({"episodes": 0}, "episodes should be greater than 0"),
+        ({"interval": "days"}, "interval should be 'episodes', "),
+        ({"per_episode": dataset()["per_episode"] | {"clean": [80] * 4}}, "per_episode.clean[0] should be less than"),
+        ({"per_episode": dataset()["per_episode"] | {"clean": [np.nan] * 4}}, "per_episode.clean[0] should be"),
+        ({"corruptions": {"each": [], "means": []}}, "corruptions.each is empty"),
+        ({"robust": []}, "robust, per_episode and per_class should have one entry for each epsilon"),
+    ],
+)
+def test_an_edited_result_is_refused_by_the_name_of_its_field(folder, capsys, change, said):
+    assert compare.main([saved(folder / "a.json", result() | {"datasets": [dataset() | change]})]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert f"a.json: result.datasets[0].{said}" in line
+
+
 def test_evaluate_writes_the_page_and_a_result_that_compare_reads(folder):
     from tfadvmeta import api
 
@@ -84,7 +106,8 @@ def test_evaluate_writes_the_page_and_a_result_that_compare_reads(folder):
     episodes = {"dataset": "data", "image_size": 4, "episodes": 2, "ways": 2, "shots": 1, "queries": 1}
     api.evaluate(classify, **episodes, attack="square", square_queries=1, output="r.json", report="r.html")
     assert "<bdi>&lt;b&gt;&amp;_%</bdi>" in (folder / "r.html").read_text(encoding="utf-8")
-    assert "| 2 | 50.00 (0.00 to 100.00) |" in api.compare(folder / "r.json", format="markdown", report="again.html")
+    markdown = api.compare(folder / "r.json", format="markdown", report="again.html")
+    assert "| 2 | 50.00 (0.00 to 100.00) |" in " ".join(markdown.split())
     assert (folder / "again.html").read_bytes() == (folder / "r.html").read_bytes()
 
 

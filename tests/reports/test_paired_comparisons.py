@@ -50,7 +50,7 @@ def test_other_episodes_are_not_paired(change, said):
     rows = compared(result("a"), result("b", dataset(**change)))
     assert (rows[1].clean_difference, rows[1].robust_difference) == (None, None)
     assert said in rows[1].notes[0]
-    assert lay_out(rows).tables[-1].rows[-1][-2:] == ["not paired", "not paired"]
+    assert lay_out(rows)[0][-1].rows[-1][-2:] == ["not paired", "not paired"]
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_the_cross_domain_table_averages_only_complete_rows():
         result("b", dataset("cars", **flat), dataset(robust={EPSILON: BETTER})),
         result("c"),
     )
-    table = lay_out(rows).tables[-1]
+    table = lay_out(rows)[0][-1]
     assert table.header == ["model", "attack", "birds", "cars", "average"]
     assert table.rows == [
         ["a", "worst", "75.00 / 45.00", "50.00 / 10.00", "62.50 / 27.50"],

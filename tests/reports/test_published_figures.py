@@ -6,8 +6,11 @@ from reports.built_results import ROBUST, compared, dataset, result
 from tfadvmeta.data.benchmarks import corruptions
 from tfadvmeta.data.benchmarks.image_benchmarks import IMAGE_BENCHMARKS
 from tfadvmeta.data.benchmarks.registry import BENCHMARKS
+from tfadvmeta.evaluation.statistics.metrics import f_beta
 from tfadvmeta.reports.compare.layout import lay_out
-from tfadvmeta.reports.compare.papers import PUBLISHED
+from tfadvmeta.reports.compare.papers import published_figures
+
+PUBLISHED = list(published_figures())
 
 
 def printed(shared, paper, table):
@@ -36,11 +39,34 @@ def test_mdat_tables_match_the_paper(shared, table):
     assert rows == [[row[0], *row[1::2]] for row in printed(shared, "mdat.txt", table)]
 
 
-@pytest.mark.parametrize(("table", "lines", "average"), [(7, [0, 2], 10), (8, [7], 10), (11, [0, 1], 6)])
+@pytest.mark.parametrize(
+    ("table", "lines", "average"),
+    [(7, [0, 2, 1], 10), (8, [7], 10), (9, [0, 1], 10), (10, [0, 1], 10), (11, [0, 1], 6)],
+)
 def test_mavrl_tables_match_the_paper(shared, table, lines, average):
     rows = [[value for figure in row for value in (figure.clean, figure.robust)] for row in ours(table, "MAVRL")]
     paper = printed(shared, "mavrl_supplement.txt", table)
     assert rows == [paper[line][:average] + paper[line][average + 2 :] for line in lines]
+
+
+def test_the_table_of_attack_settings_matches_the_paper_at_the_usual_epsilon(shared):
+    rows = [
+        [value for figure in row if figure.attack == attack for value in (figure.clean, figure.robust)]
+        for row in ours(12, "MAVRL")
+        for attack in ("PGD-20", "PGD-40")
+    ]
+    paper = printed(shared, "mavrl_supplement.txt", 12)
+    assert rows == paper[:2] + paper[3:5]
+
+
+def test_the_ablations_row_gives_the_f_score_that_the_paper_prints():
+    ((figure,),) = ours(6, "MDAT")
+    assert f_beta(figure.clean, figure.robust) == pytest.approx(56.16, abs=0.01)
+
+
+def test_a_label_names_one_figure():
+    keys = [(figure.method, figure.dataset, figure.attack, figure.epsilon, figure.ordinary) for figure in PUBLISHED]
+    assert len(set(keys)) == len(keys)
 
 
 def test_the_whole_class_and_fine_tuning_tables_match_the_paper(shared):
@@ -87,7 +113,7 @@ def test_a_papers_figure_keeps_its_own_epsilon():
 def test_a_papers_average_is_over_the_data_sets_shown():
     names = ("mini_imagenet", "tiered_imagenet", "cub", "flower", "cars")
     tables, _ = lay_out(compared(result("a", *map(dataset, names)), papers=True))
-    (mavrl,) = (row for row in tables[-1].rows if row[0].startswith("paper: MAVRL"))
+    (mavrl,) = (row for row in tables[-1].rows if row[0].startswith("paper: MAVRL ("))
     assert mavrl[-1] == "50.12 / 28.20"  # the paper prints 50.32, which its own five figures do not give
 
 

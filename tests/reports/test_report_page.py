@@ -6,7 +6,7 @@ from reports.built_results import CLEAN, EPSILON, ROBUST, analysis, dataset, res
 
 from tfadvmeta.reports.html.page import render_page
 from tfadvmeta.reports.html.verdict import judge
-from tfadvmeta.reports.terminal import format_range
+from tfadvmeta.reports.wording import format_range
 
 NONE_LEFT = {EPSILON: (0.0,) * 4}
 

@@ -1,4 +1,5 @@
 import csv
+import functools
 import io
 import re
 import shutil
@@ -7,16 +8,12 @@ import subprocess
 import pytest
 from reports.built_results import CLEAN, EPSILON, compared, dataset, result
 
-from tfadvmeta.reports.compare.formats import (
-    FORMATS,
-    as_csv,
-    as_latex,
-    as_markdown,
-    as_terminal,
-    latex_text,
-    markdown_text,
-)
+from tfadvmeta.reports.compare.layout import format_comparison
+from tfadvmeta.reports.tables import latex_text, markdown_text
+from tfadvmeta.reports.terminal import format_result
 
+FORMATS = [functools.partial(format_comparison, table_format=name) for name in ("terminal", "markdown", "csv", "latex")]
+as_terminal, as_markdown, as_csv, as_latex = FORMATS
 AWKWARD = ["<b>&_%", "=1+1", "a|b", "$x$", "[1]*", "\\end{tabular}#~^", "a\nb\x1b[2J", "--`'\"é"]
 
 
@@ -50,7 +47,7 @@ def test_escapes(name, markdown, latex):
 )
 def test_no_name_breaks_a_table_or_reaches_the_terminal_as_a_command(name):
     rows = named(name)
-    for render in FORMATS.values():
+    for render in FORMATS:
         assert render(rows).replace("\n", "").isprintable()
     for block in as_markdown(rows).strip().split("\n\n"):
         assert len({re.sub(r"\\.", "", line).count("|") for line in block.split("\n")}) == 1
@@ -71,6 +68,13 @@ def test_csv_disarms_formulas_and_leaves_negative_numbers(name):
 def test_the_terminal_shows_names_as_they_are_and_differences_with_their_sign():
     assert re.search(r"\n<b>&_% \(1\) +worst .* -30\.00 \(-\S+ to -\S+\)", as_terminal(named("<b>&_%")))
     assert "+30.00 (+" in as_terminal(compared(result("a"), result("b", robust={EPSILON: CLEAN})))
+
+
+@pytest.mark.parametrize("name", ["007", "1e3", "1.50", "1,000", "nan", "True"])
+def test_a_name_that_looks_like_a_number_stays_as_it_is(name):
+    content = result(name, dataset(name))
+    assert f"\n{name}  " in as_terminal(compared(content)) and f"\n| {name} " in as_markdown(compared(content))
+    assert f"\n{name}  " in format_result(content)
 
 
 def test_latex_sets_every_minus_of_a_difference_as_a_minus():

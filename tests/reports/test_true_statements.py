@@ -13,7 +13,7 @@ from reports.test_report_page import Page
 from tfadvmeta import api
 from tfadvmeta.evaluation.robustness.skipped_checks import skipped_checks
 from tfadvmeta.evaluation.statistics.intervals import over_episodes
-from tfadvmeta.reports.compare.formats import FORMATS
+from tfadvmeta.reports.compare.layout import format_comparison
 from tfadvmeta.reports.html.verdict import judge
 from tfadvmeta.reports.loading import load_result
 from tfadvmeta.reports.terminal import format_result
@@ -64,7 +64,7 @@ def test_a_class_counts_the_images_that_were_tested(evaluate):
 def test_every_printed_interval_is_a_range_of_possible_values():
     high = result("a", clean=(1, 0.9), robust={EPSILON: (1, 0.9)})
     rows = compared(high, result("b", clean=(0.1, 0), robust={EPSILON: (0.1, 0)}))
-    tables = [FORMATS[name](rows).replace("$-$", "-") for name in ("terminal", "markdown", "latex")]
+    tables = [format_comparison(rows, name).replace("$-$", "-") for name in ("terminal", "markdown", "latex")]
     for least, text in [(0, format_result(high)), (0, Page(high).text), *((-100, table) for table in tables)]:
         ranges = np.array(re.findall(r"(\S+\.\d\d)%? \((\S+) to (\S+?)\)", text), float)
         assert "±" not in text and len(ranges) >= 2 and least <= ranges.min() and ranges.max() <= 100

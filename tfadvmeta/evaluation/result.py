@@ -1,17 +1,22 @@
-"""The result of an evaluation, as it is written to JSON. Importing this does not import TensorFlow.
+"""Defines and reads the JSON result of an evaluation. Importing this does not import TensorFlow.
 
 Accuracies are fractions. Names of models, data sets and classes are the user's text: escape them for each output.
 """
 
-import types
-import typing
 from pathlib import Path
-from typing import Any, NotRequired, TypedDict
+from typing import Annotated, Literal, NotRequired, cast
+
+from pydantic import Field, PositiveInt, TypeAdapter, ValidationError
+from typing_extensions import TypedDict  # pydantic refuses the standard library's before Python 3.12
 
 from tfadvmeta.common.files import read_json
+from tfadvmeta.common.text import printable
 from tfadvmeta.errors import UserError
 
 FORMAT_VERSION = 3
+
+Share = Annotated[float, Field(ge=0, le=1)]
+_NOT_EMPTY = Field(min_length=1)
 
 
 class Accuracy(TypedDict):
@@ -21,18 +26,13 @@ class Accuracy(TypedDict):
     high: NotRequired[float | None]
 
 
-def bounds(figure: Accuracy) -> tuple[float, float] | None:
-    """The 95% interval, if there is one."""
-    mean, side, low, high = figure["accuracy"], figure["ci95"], figure.get("low"), figure.get("high")
-    if low is not None and high is not None:
-        return low, high
-    return None if side is None else (max(mean - side, 0.0), min(mean + side, 1.0))
+class CurvePoint(Accuracy):
+    epsilon: float
 
 
-class Robust(Accuracy):
+class Robust(CurvePoint):
     """A query counts if it is right when clean and after every attack."""
 
-    epsilon: float
     f_beta: float  # beta = 0.5
     by_attack: dict[str, float]  # in running order; `AttackRecord.alone` says what a figure means
 
@@ -46,8 +46,8 @@ class ModelRecord(TypedDict):
     name: str
     source: str | None  # --model as given; None for a model passed from Python
     method: str | None
-    dataset: str | None  # trained on
-    epsilon: float | None  # trained against
+    dataset: str | None  # what the model was trained on
+    epsilon: float | None  # what the model was trained against
     step: int | None
     fingerprint: str | None
     head: NotRequired[str | None]  # --head, where it replaced the run's own
@@ -62,9 +62,9 @@ class Sampling(TypedDict):
     data_fingerprint: str
     split: str
     image_size: int
-    ways: int
+    ways: Annotated[int, Field(ge=2)]
     shots: int
-    queries: int  # a class
+    queries: PositiveInt  # for each class
     seed: int
 
 
@@ -72,8 +72,8 @@ class Threat(TypedDict):
     """Robust accuracies at one epsilon measure the same thing only if their `Threat`s are equal."""
 
     attack: str  # as run: "square" where a model without gradients could not have the one asked for
-    norm: str  # "linf" or "l2"
-    target: str  # "queries", "support" or "both"
+    norm: Literal["linf", "l2"]
+    target: Literal["queries", "support", "both"]
     attack_steps: int | None  # None: the attack's default
     step_size: float | None
     square_queries: int
@@ -97,13 +97,13 @@ class SkippedAttack(TypedDict):
 
 
 class PerEpisode(TypedDict):
-    clean: list[float]  # [episode]
-    robust: list[list[float]]  # [epsilon][episode], epsilons as in `robust`
+    clean: list[Share]  # [episode]
+    robust: list[list[Share]]  # [epsilon][episode], epsilons as in `robust`
     by_attack: list[dict[str, list[float]]]  # [epsilon][name][episode]
 
 
 class Draws(TypedDict):
-    """Which images each episode used, by their place in the data set."""
+    """Records which images each episode used, by their place in the data set."""
 
     labels: list[int]  # [image]; -1 for one that was left out
     support: list[list[int]]  # [episode][image]
@@ -111,14 +111,14 @@ class Draws(TypedDict):
 
 
 class PerQuery(Draws):
-    """1 for a right answer."""
+    """Records each query's outcome, as 1 for a right answer and 0 for a wrong one."""
 
     clean: list[list[int]]  # [episode][query]
     robust: list[list[list[int]]]  # [epsilon][episode][query]
 
 
 class Corruption(TypedDict):
-    """Its accuracies are the means over its severities."""
+    """A corruption's accuracies are the means over its severities."""
 
     name: str
     core: bool  # one of the benchmark's 15
@@ -135,8 +135,8 @@ class CorruptionMean(TypedDict):
 
 
 class Corruptions(TypedDict):
-    each: list[Corruption]
-    means: list[CorruptionMean]  # "core" only if all 15 are there; the first is the data set's figure
+    each: Annotated[list[Corruption], _NOT_EMPTY]
+    means: Annotated[list[CorruptionMean], _NOT_EMPTY]  # "core" needs all 15; the first is the data set's figure
 
 
 class ClassResult(TypedDict):
@@ -154,10 +154,6 @@ class CheckRecord(TypedDict):
     measured: str  # what was seen, as a phrase
 
 
-class CurvePoint(Accuracy):
-    epsilon: float
-
-
 class EpsilonCurve(TypedDict):
     attack: str
     episodes: int  # the first few only, so it need not pass through the main figures
@@ -171,15 +167,15 @@ class FBetaCurve(TypedDict):
 
 
 class LossSurface(TypedDict):
-    """Cross-entropy around one query."""
+    """Holds the cross-entropy around one query."""
 
     class_name: str
-    offsets: list[float]  # of both axes, in units of `Analysis.epsilon`
+    offsets: Annotated[list[float], _NOT_EMPTY]  # of both axes, in units of `Analysis.epsilon`
     loss: list[list[float | None]]  # [along the attack's direction][along a random one]; None where not finite
 
 
 class Cka(TypedDict):
-    """Linear CKA of clean against attacked features: 1 is unchanged. None where the features are constant."""
+    """Holds the linear CKA of clean against attacked features: 1 if unchanged, None if they are constant."""
 
     images: int
     latent: float | None  # PGD on the contrastive loss of the features, with no labels
@@ -194,11 +190,11 @@ class GalleryItem(TypedDict):
     clean_png: str  # base64, at the model's size
     perturbation_png: str  # stretched to the full range; grey is no change
     attacked_png: str  # within epsilon of `clean_png`; `attacked_prediction` is the answer to this very image
-    bits: NotRequired[int]  # a channel of `attacked_png`: 8, or 16 where 8 cannot hold the attack
+    bits: NotRequired[int]  # in each channel of `attacked_png`: 8, or 16 where 8 cannot hold the attack
 
 
 class Analysis(TypedDict):
-    """Always of attacks on the queries, whatever the target."""
+    """Holds the data of the report's pictures, which attack the queries whatever the target is."""
 
     epsilon: float  # of the surfaces, CKA and gallery
     accuracy_curve: EpsilonCurve
@@ -209,7 +205,7 @@ class Analysis(TypedDict):
 
 
 class Summary(TypedDict):
-    episodes: int  # of each data set; test images, for an ordinary classifier
+    episodes: PositiveInt  # of each data set; test images, for an ordinary classifier
     clean: Accuracy
     robust: list[Robust]  # by rising epsilon; empty for --attack=none
     warnings: list[Finding]
@@ -224,7 +220,7 @@ class DatasetResult(Summary):
     checks: list[CheckRecord]
     per_episode: PerEpisode
     per_class: list[ClassResult]
-    interval: NotRequired[str]  # over "episodes", "images" or "reused images"; format 1 has only the first
+    interval: NotRequired[Literal["episodes", "images", "reused images"]]  # what it is over; format 1 lacks it
     remarks: NotRequired[list[str]]  # what was chosen or left out, in sentences
     per_query: NotRequired[PerQuery]  # where the interval is over reused images
     corruptions: NotRequired[Corruptions]
@@ -238,33 +234,47 @@ class Result(Summary):
     tfadvmeta_version: str
     model: ModelRecord
     seconds: float  # of this run; a resumed evaluation took longer in all
-    datasets: list[DatasetResult]
+    datasets: Annotated[list[DatasetResult], _NOT_EMPTY]
 
 
 def read_result(path: Path) -> Result:
+    """Returns the file's content as it was stored. Raises `UserError` if a field is missing or has a wrong value."""
     content = read_json(path, FORMAT_VERSION)
-    _check_shape(content, Result, f"{path}: result")
-    if not content["datasets"]:
-        raise UserError(f"{path}: result.datasets is empty")
-    return typing.cast(Result, content)
+    try:
+        TypeAdapter(Result).validate_python(content, strict=True)
+    except ValidationError as error:
+        first = error.errors()[0]
+        field = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in first["loc"])
+        complaints = {"missing": "is missing", "too_short": "is empty", "dict_type": "should be of type dict"}
+        complaint = complaints.get(first["type"], first["msg"].removeprefix("Input "))
+        raise UserError(f"{path}: result{printable(field)} {complaint}") from None
+    return cast(Result, content)
 
 
-def _check_shape(value: Any, kind: Any, where: str) -> None:
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin in (types.UnionType, typing.Union):
-        if value is not None:
-            _check_shape(value, arguments[0], where)
-        return
-    expected = dict if typing.is_typeddict(kind) else origin or kind
-    fits = isinstance(value, (int, float) if expected is float else expected)
-    if not fits:
-        raise UserError(f"{where} should be of type {expected.__name__}")
-    if origin:
-        for key, item in enumerate(value) if origin is list else value.items():
-            _check_shape(item, arguments[-1], f"{where}[{key!r}]")
-    elif expected is dict:
-        for name, field in typing.get_type_hints(kind).items():
-            if name in value:
-                _check_shape(value[name], field, f"{where}.{name}")
-            elif name in kind.__required_keys__:
-                raise UserError(f"{where}.{name} is missing")
+def bounds(figure: Accuracy) -> tuple[float, float] | None:
+    """Returns the 95% interval, or None if there is none."""
+    mean, side, low, high = figure["accuracy"], figure["ci95"], figure.get("low"), figure.get("high")
+    if low is not None and high is not None:
+        return low, high
+    return None if side is None else (max(mean - side, 0.0), min(mean + side, 1.0))
+
+
+def is_ordinary(dataset: DatasetResult) -> bool:
+    """Returns True for an ordinary classifier's result, and False for one on few-shot episodes."""
+    return not dataset["protocol"]["sampling"]["shots"]
+
+
+def epsilon_key(epsilon: float) -> float:
+    """Returns a number that is the same for 8/255 and for its decimals written out."""
+    return float(f"{epsilon:.9g}")
+
+
+def epsilon_indices(summary: Summary) -> dict[float, int]:
+    """Returns the index in `robust` of each `epsilon_key`."""
+    return {epsilon_key(row["epsilon"]): index for index, row in enumerate(summary["robust"])}
+
+
+def answers(dataset: DatasetResult, by_query: bool) -> dict[float | None, list]:
+    """Returns the [episode] or [episode][query] values at each `epsilon_key`, and the clean ones under None."""
+    kept = dataset["per_query"] if by_query else dataset["per_episode"]
+    return {None: kept["clean"], **{key: kept["robust"][index] for key, index in epsilon_indices(dataset).items()}}

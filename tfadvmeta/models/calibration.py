@@ -1,4 +1,4 @@
-"""The temperature at which a model's softmax is the chance of being right, fitted on validation tasks.
+"""Fits, on validation tasks, the temperature at which a model's softmax is the probability of being right.
 
 It differs severalfold between shapes of task, so it is also fitted with other shots and with two ways. A record is
 {"temperature", "ways", "shots", "other_shots": [shots, temperature], "two_ways": temperature}, or a first part of it.
@@ -14,13 +14,13 @@ from scipy import optimize, special
 from tfadvmeta.classifier import Classifier
 from tfadvmeta.data.episodes import Episode
 
-# Tasks for the other shapes. Fewer give too rough a temperature to extrapolate from.
+# How many tasks the other shapes are fitted on. Fewer give too rough a temperature to extrapolate from.
 FEWEST_TASKS, MOST_TASKS = 8, 200
 _USUAL_SHOTS = 5
 
 
 class Calibrator:
-    """`tasks` is validation's `EpisodeSampler` or `ImageChunks`. It reads the variables as they are at each call."""
+    """Fits the classifier's temperatures with its current weights. `tasks` is the sequence that validation uses."""
 
     def __init__(self, classifier: Classifier, tasks: Any) -> None:
         def classify(support_images: tf.Tensor, support_labels: tf.Tensor, query_images: tf.Tensor) -> tf.Tensor:
@@ -32,7 +32,7 @@ class Calibrator:
         self._tasks = tasks
 
     def fit(self, logits: Sequence[Any]) -> dict[str, Any] | None:
-        """`logits[n]` are the clean ones of `tasks[n]`, as arrays or lists. None where they are not all finite."""
+        """Returns the record, given the clean logits of each task. Returns None if any logit is not finite."""
         try:
             return self._record(logits)
         except FloatingPointError:
@@ -59,8 +59,8 @@ class Calibrator:
         for number in range(min(count, MOST_TASKS)):
             members = [_class_images(self._tasks[number], label) for label in range(ways)]
             support = np.concatenate([images[:shots] for images in members])
-            asked = np.concatenate([images[-queries:] for images in members])
-            logits.append(self._classify(support, classes.repeat(shots), asked))
+            query_images = np.concatenate([images[-queries:] for images in members])
+            logits.append(self._classify(support, classes.repeat(shots), query_images))
         return fit_temperature(np.concatenate(logits), np.tile(classes.repeat(queries), len(logits)))
 
 
@@ -84,16 +84,16 @@ def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
 
 
 def temperature_for(record: Mapping[str, Any], shots: Sequence[int]) -> float:
-    """For classes with these numbers of support images.
+    """Returns the temperature for classes with these numbers of support images.
 
     Like the noise in a class's mean, it is linear in 1 / shots. It follows a power of the ways. Beyond what was
-    measured both are held back, so as to err towards doubt.
+    measured both are limited, so as to err towards low confidence.
     """
     temperature = fitted = record["temperature"]
     if "other_shots" in record:
         other_shots, other = record["other_shots"]
-        way_there = (np.mean(1 / np.asarray(shots)) - 1 / record["shots"]) / (1 / other_shots - 1 / record["shots"])
-        temperature = max(fitted + way_there * (other - fitted), 0.5 * min(fitted, other))
+        position = (np.mean(1 / np.asarray(shots)) - 1 / record["shots"]) / (1 / other_shots - 1 / record["shots"])
+        temperature = max(fitted + position * (other - fitted), 0.5 * min(fitted, other))
     if "two_ways" in record:
         power = np.log(record["two_ways"] / fitted) / np.log(2 / record["ways"])
         growth = len(shots) / record["ways"]

@@ -1,4 +1,4 @@
-"""Results in, files out: the whole of `compare`, and the writing of a report."""
+"""Runs `compare`, and writes the report of a result."""
 
 from pathlib import Path
 
@@ -6,14 +6,14 @@ from tfadvmeta.common.files import public_name, write_text
 from tfadvmeta.common.outputs import check_outputs
 from tfadvmeta.errors import UserError
 from tfadvmeta.evaluation.result import Result
-from tfadvmeta.reports.compare.formats import FORMATS
+from tfadvmeta.reports.compare.layout import format_comparison
 from tfadvmeta.reports.compare.rows import compare_results
 from tfadvmeta.reports.config import CompareConfig
 from tfadvmeta.reports.loading import load_result
 
 
 def run_comparison(config: CompareConfig) -> str:
-    """Returns the tables. Writes `config.output` and `config.report`."""
+    """Returns the tables. Writes the files that `output`, `report` and `figure` name."""
     paths = [Path(name).expanduser() for name in config.results]
     results = [load_result(path) for path in paths]
     outputs = {"output": config.output, "report": config.report, "figure": config.figure}
@@ -23,8 +23,7 @@ def run_comparison(config: CompareConfig) -> str:
         if name and name.lower().endswith(".json"):
             raise UserError(f"--{flag}={name}: compare writes no JSON, and could overwrite a result; name another file")
     names = [public_name(name) for name in config.results]
-    rows = compare_results(results, names, config.papers)
-    text = FORMATS[config.table_format()](rows)
+    text = format_comparison(compare_results(results, names, config.papers), config.table_format())
     if config.figure:
         from tfadvmeta.reports.html.pictures import f_beta_figure  # late, since nothing else need wait for matplotlib
 

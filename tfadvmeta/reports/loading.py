@@ -1,4 +1,4 @@
-"""Reads a result file, and refuses one whose parts disagree, as after an edit by hand."""
+"""Loads a result file for display: refuses one whose parts disagree, and brings an older format up to date."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,59 +6,45 @@ from pathlib import Path
 import numpy as np
 
 from tfadvmeta.errors import UserError
-from tfadvmeta.evaluation.result import DatasetResult, Result, read_result
-from tfadvmeta.reports.older_results import recompute
-from tfadvmeta.reports.terminal import INTERVALS
-from tfadvmeta.reports.wording import NORMS, TARGETS
+from tfadvmeta.evaluation.result import DatasetResult, Result, answers, epsilon_key, read_result
+from tfadvmeta.evaluation.statistics import intervals, summaries
 
 
 def load_result(path: Path) -> Result:
     result = read_result(path)
-    if not result["datasets"]:
-        raise UserError(f"{path}: result.datasets is empty")
     for index, dataset in enumerate(result["datasets"]):
         for fault in _faults(dataset, len(result["robust"])):
             raise UserError(f"{path}: result.datasets[{index}].{fault}")
     if result["format_version"] < 3:
-        recompute(result)
+        for dataset in result["datasets"]:
+            _recompute(dataset)
+        average = summaries.average(result["datasets"])
+        result["clean"], result["robust"] = average["clean"], average["robust"]
     return result
 
 
 def _faults(dataset: DatasetResult, epsilons: int) -> Iterator[str]:
-    episodes, threat = dataset["per_episode"], dataset["protocol"]["threat"]
-    series = [episodes["clean"], *episodes["robust"]]
-    if not dataset["episodes"] or any(len(values) != dataset["episodes"] for values in series):
+    episodes = dataset["per_episode"]
+    if any(len(values) != dataset["episodes"] for values in (episodes["clean"], *episodes["robust"])):
         yield "per_episode should have one value for each episode"
-    if not all(0 <= value <= 1 for values in series for value in values):
-        yield "per_episode should hold fractions from 0 to 1"
-    lengths = {len(dataset["robust"]), len(episodes["robust"]), *(len(row["robust"]) for row in dataset["per_class"])}
-    if lengths != {epsilons}:
+    if any(len(part["robust"]) != epsilons for part in (dataset, episodes, *dataset["per_class"])):
         yield "robust, per_episode and per_class should have one entry for each epsilon"
-    if threat["norm"] not in NORMS or threat["target"] not in TARGETS or dataset["protocol"]["sampling"]["ways"] < 2:
-        yield "protocol has a norm, target or number of ways that evaluate does not offer"
-    if dataset["protocol"]["sampling"]["queries"] < 1:
-        yield "protocol should have at least one query a class"
-    if dataset.get("interval", "episodes") not in INTERVALS:
-        yield f"interval should be one of {', '.join(INTERVALS)}"
     if "per_query" in dataset and not _draws_fit(dataset, epsilons):
         yield "per_query should hold the images and answers of each episode"
-    if "corruptions" in dataset:
-        found = dataset["corruptions"]
-        if {len(row["robust"]) for row in (*found["each"], *found["means"])} != {epsilons} or not found["means"]:
-            yield "corruptions should have a mean, and one entry for each epsilon"
+    found = dataset.get("corruptions")
+    if found and any(len(row["robust"]) != epsilons for row in (*found["each"], *found["means"])):
+        yield "corruptions should have one entry for each epsilon"
     for surface in dataset["analysis"]["loss_surfaces"] if "analysis" in dataset else []:
-        if {len(surface["offsets"])} != {len(surface["loss"]), *map(len, surface["loss"])} or not surface["offsets"]:
+        if {len(surface["offsets"])} != {len(surface["loss"]), *map(len, surface["loss"])}:
             yield "analysis.loss_surfaces should have one value for each pair of offsets"
 
 
 def _draws_fit(dataset: DatasetResult, epsilons: int) -> bool:
     kept, sampling = dataset["per_query"], dataset["protocol"]["sampling"]
     labels, ways, shots, queries = np.array(kept["labels"]), sampling["ways"], sampling["shots"], sampling["queries"]
-    tables = [
-        (kept["support"], shots),
-        *((rows, queries) for rows in (kept["queries"], kept["clean"], *kept["robust"])),
-    ]
-    if len(kept["robust"]) != epsilons or min(shots, queries) < 1:
+    drawn = [(kept["support"], shots), (kept["queries"], queries)]
+    tables = drawn + [(rows, queries) for rows in (kept["clean"], *kept["robust"])]
+    if len(kept["robust"]) != epsilons or shots < 1:
         return False
     if any([*map(len, rows)] != [ways * each] * dataset["episodes"] for rows, each in tables):
         return False
@@ -66,5 +52,24 @@ def _draws_fit(dataset: DatasetResult, epsilons: int) -> bool:
     if not np.isin(images, np.flatnonzero((labels >= 0) & (labels < len(labels)))).all():
         return False
     classes = np.sort(labels[kept["support"]])[:, ::shots]
-    drawn = [(kept["support"], shots), (kept["queries"], queries)]
     return all((np.sort(labels[rows]) == classes.repeat(each, 1)).all() for rows, each in drawn)
+
+
+def _recompute(dataset: DatasetResult) -> None:
+    """Gives a result of format 1 or 2 the intervals and counts that `evaluate` would give it now.
+
+    Single corruptions, and the curve of a folder or of plain images, keep theirs, since their answers were not stored.
+    """
+    stored = answers(dataset, "per_query" in dataset)
+    dataset["clean"] = intervals.for_result(dataset, stored[None])
+    for robust in dataset["robust"]:
+        robust.update(intervals.for_result(dataset, stored[epsilon_key(robust["epsilon"])]))
+    if "corruptions" in dataset:
+        dataset["corruptions"]["means"][0].update({"clean": dataset["clean"], "robust": [*dataset["robust"]]})
+    summaries.count_tested_images(dataset)
+    if "analysis" in dataset and dataset.get("interval", "episodes") == "episodes":
+        curve, sampling = dataset["analysis"]["accuracy_curve"], dataset["protocol"]["sampling"]
+        for point in curve["points"]:
+            if point["ci95"] is not None and curve["episodes"] > 1:
+                variance, shape = np.square(point["ci95"] / intervals.Z), (sampling["ways"], sampling["queries"])
+                point.update(intervals.from_variance(point["accuracy"], variance, curve["episodes"], *shape))

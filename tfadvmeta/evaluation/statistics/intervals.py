@@ -1,4 +1,4 @@
-"""Means with their 95% intervals, for each way in which a test's answers depend on one another."""
+"""Estimates means with their 95% intervals, for each way in which a test's answers depend on one another."""
 
 from collections.abc import Sequence
 
@@ -6,10 +6,10 @@ import numpy as np
 from scipy import special
 
 from tfadvmeta.evaluation.config import USUAL_QUERIES, USUAL_WAYS
-from tfadvmeta.evaluation.result import Accuracy, Draws, bounds
+from tfadvmeta.evaluation.result import Accuracy, DatasetResult, Draws, bounds, is_ordinary
 
 Values = Sequence[float] | np.ndarray
-Marks = Sequence[Sequence[int]] | np.ndarray  # [episode][query]: 1 if right, or one model's mark less another's
+Outcomes = Sequence[Sequence[int]] | np.ndarray  # [episode][query]: 1 if right, or one model's less another's
 Z = 1.96
 MOST_VERSIONS = 5  # an image's corrupted versions are worth at most so many independent answers
 
@@ -18,10 +18,20 @@ def without_interval(mean: float) -> Accuracy:
     return {"accuracy": mean, "ci95": None, "low": None, "high": None}
 
 
+def for_result(dataset: DatasetResult, values: Values, *, difference: bool = False) -> Accuracy:
+    """Returns the mean of a stored result's `answers`, or of their differences, with the interval that suits it."""
+    values, sampling = np.asarray(values, float), dataset["protocol"]["sampling"]
+    if values.ndim == 2:
+        return over_reused_images(values, dataset["per_query"], difference=difference)
+    if is_ordinary(dataset):
+        return over_images(values, difference=difference)
+    return over_episodes(values, sampling["ways"], sampling["queries"], difference=difference)
+
+
 def over_episodes(
     values: Values, ways: int = USUAL_WAYS, queries: int = USUAL_QUERIES, *, difference: bool = False
 ) -> Accuracy:
-    """Takes the data set as given. With many episodes it becomes the few-shot literature's interval."""
+    """Returns an interval that takes the data set as given. With many episodes it is the few-shot literature's."""
     mean, count = float(np.mean(values)), len(values)
     if count < 2:
         return without_interval(mean)
@@ -31,31 +41,30 @@ def over_episodes(
 def from_variance(
     mean: float, variance: float, episodes: int, ways: int, queries: int, *, difference: bool = False
 ) -> Accuracy:
-    """Korn and Graubard's interval: the exact binomial one, for as many independent answers as the episodes are worth.
+    """Returns Korn and Graubard's interval, which is the exact binomial one for the effective number of answers.
 
-    `variance` is that of the mean. Few episodes estimate it badly, and Student's quantile lowers their worth for that.
+    `variance` is that of the mean. Few episodes estimate it badly, so Student's quantile lowers the effective number.
     """
     quantile, answers = float(special.stdtrit(episodes - 1, 0.975)), episodes * ways * queries
     if difference:
-        return _around(mean, _half_width(mean, variance, answers, quantile, difference), episodes * ways, difference)
-    worth = min(answers, mean * (1 - mean) / variance) if variance > 0 and 0 < mean < 1 else answers
-    return _allowing_for_unseen(mean, *_clopper_pearson(mean, worth * (Z / quantile) ** 2), episodes * ways, difference)
+        return _symmetric(mean, variance, answers, quantile, episodes * ways, difference)
+    effective = min(answers, mean * (1 - mean) / variance) if variance > 0 and 0 < mean < 1 else answers
+    low, high = _clopper_pearson(mean, effective * (Z / quantile) ** 2)
+    return _allowing_for_unseen(mean, low, high, episodes * ways, difference)
 
 
 def over_images(values: Values, *, difference: bool = False) -> Accuracy:
-    """From one value for each of some independent images: a mark, or the mean mark of the image's versions."""
-    mean, count = float(np.mean(values)), len(values)
-    if count < 2:
-        return without_interval(mean)
-    if difference:
-        return over_episodes(values, 1, 1, difference=True)
+    """Returns the interval for independent images. A value is 1 or 0, or the mean over an image's versions."""
+    if difference or len(values) < 2:
+        return over_episodes(values, 1, 1, difference=difference)
     if np.isin(values, (0, 1)).all():
-        return _between(mean, *_clopper_pearson(mean, count))
+        mean = float(np.mean(values))
+        return _between(mean, *_clopper_pearson(mean, len(values)))
     return over_episodes(values, 1, MOST_VERSIONS)
 
 
 def mean_over_datasets(parts: Sequence[Accuracy]) -> Accuracy:
-    """Data sets are sampled independently, so the lower sides of their intervals add in squares, as do the upper."""
+    """Returns the mean of independent estimates. The lower sides of their intervals add in squares, as do the upper."""
     means, ranges = np.array([part["accuracy"] for part in parts]), [*filter(None, map(bounds, parts))]
     mean = float(means.mean())
     if len(ranges) < len(parts):
@@ -66,41 +75,37 @@ def mean_over_datasets(parts: Sequence[Accuracy]) -> Accuracy:
     return _between(mean, mean - below, mean + above)
 
 
-def over_reused_images(marks: Marks, draws: Draws, *, difference: bool = False) -> Accuracy:
-    """For episodes that share images. It covers the accuracy on other images of the same classes."""
-    marks = np.asarray(marks, float)
-    mean, episodes = float(marks.mean()), len(marks)
+def over_reused_images(outcomes: Outcomes, draws: Draws, *, difference: bool = False) -> Accuracy:
+    """Returns the interval for episodes that share images. It also holds for other images of the same classes."""
+    outcomes = np.asarray(outcomes, float)
+    mean, episodes = float(outcomes.mean()), len(outcomes)
     if episodes < 2:
         return without_interval(mean)
     labels = np.asarray(draws["labels"])
     support, queries = np.asarray(draws["support"][:episodes]), np.asarray(draws["queries"][:episodes])
-    class_means = np.bincount(labels[queries].ravel(), marks.ravel()) / np.bincount(labels[queries].ravel()).clip(1)
-    residuals = marks - class_means[labels[queries]]
-    of_episodes = marks.mean(1).var(ddof=1) / episodes
+    class_means = np.bincount(labels[queries].ravel(), outcomes.ravel()) / np.bincount(labels[queries].ravel()).clip(1)
+    residuals = outcomes - class_means[labels[queries]]
+    of_episodes = outcomes.mean(1).var(ddof=1) / episodes
     of_images = _jackknife_variance(residuals, labels, support, queries)
     # The jackknife is noisy where images seldom meet again, so the plainer variance between query images is its floor.
     asked = len(np.unique(queries))
     freedom = max(asked - len(np.unique(labels[queries])), 1)
-    of_queries = np.square(np.bincount(queries.ravel(), residuals.ravel()) / marks.size).sum() * asked / freedom
-    already_counted = min(np.square(residuals / marks.size).sum(), of_episodes)
+    of_queries = np.square(np.bincount(queries.ravel(), residuals.ravel()) / outcomes.size).sum() * asked / freedom
+    already_counted = min(np.square(residuals / outcomes.size).sum(), of_episodes)
     variance = of_episodes + max(of_images, of_queries - already_counted, 0)
     quantile = float(special.stdtrit(min(episodes - 1, max(freedom, 2)), 0.975))
     groups = min(asked, episodes * len(np.unique(labels[queries[0]])))
-    return _around(mean, _half_width(mean, variance, asked, quantile, difference), groups, difference)
+    return _symmetric(mean, variance, asked, quantile, groups, difference)
 
 
 def _between(mean: float, low: float, high: float) -> Accuracy:
     return {"accuracy": mean, "ci95": float(max(mean - low, high - mean)), "low": float(low), "high": float(high)}
 
 
-def _around(mean: float, half_width: float, groups: int, difference: bool) -> Accuracy:
-    return _allowing_for_unseen(mean, mean - half_width, mean + half_width, groups, difference)
-
-
 def _allowing_for_unseen(mean: float, low: float, high: float, groups: int, difference: bool) -> Accuracy:
     """Widens an interval to allow for groups of answers with the opposite outcome, too rare to have been met.
 
-    The queries of one class in one episode share their support images, so they may stand or fall together.
+    The queries of one class in one episode share their support images, so their outcomes are correlated.
     """
     least, unseen = -1.0 if difference else 0.0, 1 - 0.05 ** (1 / groups)
     low, high = min(low, mean - unseen * (mean - least)), max(high, mean + unseen * (1 - mean))
@@ -114,11 +119,11 @@ def _clopper_pearson(mean: float, answers: float) -> tuple[float, float]:
 
 
 def _jackknife_variance(residuals: np.ndarray, labels: np.ndarray, support: np.ndarray, queries: np.ndarray) -> float:
-    """The variance that would remain after endless episodes, because the images are a sample.
+    """Returns the variance that would remain after endless episodes, because the images are a sample.
 
     Leaving an image out removes its answers as a query and every answer of the episodes that it supports. The shift
-    that this gives the mean is a sum over episodes. Its square holds each episode's own luck, which would swamp it in
-    a large data set, so only the products of different episodes are kept.
+    that this gives the mean is a sum over episodes. Its square holds each episode's own noise, which would swamp it
+    in a large data set, so only the products of different episodes are kept.
     """
     sizes, variance = np.bincount(labels[labels >= 0]), 0.0
     for label in np.unique(labels[queries]):
@@ -141,14 +146,16 @@ def _jackknife_variance(residuals: np.ndarray, labels: np.ndarray, support: np.n
     return variance
 
 
-def _half_width(mean: float, variance: float, images: int, quantile: float, difference: bool) -> float:
-    """Allows for a share of images, none of which was met, with another outcome: 20 right out of 20 is not ± 0.
+def _symmetric(mean: float, variance: float, images: int, quantile: float, groups: int, difference: bool) -> Accuracy:
+    """Returns an interval around the mean that has a width even at no variance: 20 right out of 20 is not ± 0.
 
     An accuracy gets the longer side of Wilson's interval, h² = quantile² (variance + (|2 mean - 1| h - h²) / images).
     A difference gets that side's length at no variance, added in squares.
     """
     weight = quantile**2 / images
     if difference:
-        return float(np.hypot(quantile * np.sqrt(variance), weight / (1 + weight)))
-    centre = weight * abs(2 * mean - 1) / 2
-    return float((centre + np.sqrt(centre**2 + (1 + weight) * quantile**2 * variance)) / (1 + weight))
+        side = np.hypot(quantile * np.sqrt(variance), weight / (1 + weight))
+    else:
+        centre = weight * abs(2 * mean - 1) / 2
+        side = (centre + np.sqrt(centre**2 + (1 + weight) * quantile**2 * variance)) / (1 + weight)
+    return _allowing_for_unseen(mean, mean - side, mean + side, groups, difference)

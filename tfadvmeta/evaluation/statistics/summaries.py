@@ -1,4 +1,4 @@
-"""From episodes' records to the figures of the result."""
+"""Computes a result's accuracies from the records of its episodes."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -26,21 +26,21 @@ def summarise(episodes: PerEpisode, epsilons: Sequence[float], clean: Accuracy, 
 
 
 def figures(test_set: TestSet, records: Sequence[EpisodeRecord], epsilons: Sequence[float]) -> dict[str, Any]:
-    """The fields of a `DatasetResult` that follow from the answers."""
+    """Returns the fields of a `DatasetResult` that follow from the answers."""
     clean = [record["correct"] for record in records]
     robust = [[record["standing"][index] for record in records] for index in range(len(epsilons))]
     episodes: PerEpisode = {
         "clean": test_set.values(clean),
-        "robust": [test_set.values(marks) for marks in robust],
+        "robust": [test_set.values(outcomes) for outcomes in robust],
         "by_attack": [
             {name: test_set.values([record["by_attack"][index][name] for record in records]) for name in names}
             for index, names in enumerate(records[0]["by_attack"])
         ],
     }
     classes = test_set.counted([record["classes"] for record in records])
-    counted = np.array([test_set.counted(marks) for marks in (clean, *robust)])
+    counted = np.array([test_set.counted(outcomes) for outcomes in (clean, *robust)])
     fields = {
-        **summarise(episodes, epsilons, test_set.accuracy(clean), [test_set.accuracy(marks) for marks in robust]),
+        **summarise(episodes, epsilons, test_set.accuracy(clean), [test_set.accuracy(outcomes) for outcomes in robust]),
         "interval": test_set.interval,
         "per_class": _per_class(classes, counted, test_set),
         "per_episode": episodes,
@@ -58,18 +58,18 @@ def count_tested_images(dataset: Mapping[str, Any]) -> None:
             row["tested_images"] = count
 
 
-def _per_class(classes: np.ndarray, marks: np.ndarray, test_set: TestSet) -> list[dict[str, Any]]:
-    """The classes that were drawn at least once. `marks` is [clean, then each epsilon][query]."""
+def _per_class(classes: np.ndarray, outcomes: np.ndarray, test_set: TestSet) -> list[dict[str, Any]]:
+    """Returns a row for each class that was drawn. `outcomes` is [clean, then each epsilon][query]."""
     results = []
     for index, count in zip(*np.unique(classes, return_counts=True), strict=True):
-        clean, *robust = marks[:, classes == index].mean(1).tolist()
+        clean, *robust = outcomes[:, classes == index].mean(1).tolist()
         size = {"queries": int(count), **test_set.class_details(index)}
         results.append({"name": test_set.class_names[index], **size, "clean": clean, "robust": robust})
     return results
 
 
 def average(datasets: Sequence[DatasetResult]) -> Summary:
-    """Each data set weighs the same. `by_attack` keeps the attacks that ran on all of them."""
+    """Returns the unweighted mean over data sets. `by_attack` keeps the attacks that ran on all of them."""
     clean = mean_over_datasets([dataset["clean"] for dataset in datasets])
     robust = []
     for rows in zip(*(dataset["robust"] for dataset in datasets), strict=True):

@@ -1,18 +1,16 @@
-"""Several results as rows of figures: one for each result, data set and epsilon."""
+"""Turns several results into rows of figures, one for each result, data set and epsilon."""
 
 import dataclasses
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from tfadvmeta.evaluation.result import Accuracy, Corruption, CorruptionMean, DatasetResult, Result
+from tfadvmeta.evaluation.result import Accuracy, DatasetResult, Result, epsilon_indices, epsilon_key, is_ordinary
 from tfadvmeta.evaluation.statistics.intervals import mean_over_datasets, without_interval
 from tfadvmeta.evaluation.statistics.metrics import f_beta
-from tfadvmeta.reports.compare.pairing import Pairing, epsilon_indices, epsilon_key, pair
-from tfadvmeta.reports.compare.papers import PUBLISHED
-from tfadvmeta.reports.terminal import corruption_label, format_interval, format_model, is_ordinary, unit
-from tfadvmeta.reports.wording import attack_label, outdated_interval_caveat, weak_attack_caveat
+from tfadvmeta.reports import wording
+from tfadvmeta.reports.compare.pairing import Pairing, pair
+from tfadvmeta.reports.compare.papers import published_figures
 
-Entries = dict[int, DatasetResult]  # of one data set, by the result's place on the command line
+Entries = dict[int, DatasetResult]  # the results on one data set, by their place on the command line
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -36,13 +34,17 @@ class Row:
     def f_beta(self) -> float | None:
         return f_beta(self.clean["accuracy"], self.robust["accuracy"]) if self.robust else None
 
-    def series(self) -> tuple[str, bool, str, float | None]:
-        """Equal for the rows of one model and test on different data sets."""
-        return self.model, self.published, self.attack, self.epsilon
+
+def by_series(rows: Sequence[Row]) -> list[list[Row]]:
+    """Groups the rows that show one model and attack on different data sets."""
+    series: dict[tuple, list[Row]] = {}
+    for row in rows:
+        series.setdefault((row.model, row.published, row.attack, row.epsilon), []).append(row)
+    return list(series.values())
 
 
 def compare_results(results: Sequence[Result], files: Sequence[str], papers: bool = False) -> list[Row]:
-    names = [format_model(result["model"]) for result in results]
+    names = [wording.format_model(result["model"]) for result in results]
     labels = _numbered(
         [f"{name} ({file})" if names.count(name) > 1 else name for name, file in zip(names, files, strict=True)]
     )
@@ -59,12 +61,11 @@ def compare_results(results: Sequence[Result], files: Sequence[str], papers: boo
 
 
 def _numbered(names: Sequence[str]) -> list[str]:
-    repeats = Counter(names)
-    return [f"{name} #{place}" if repeats[name] > 1 else name for place, name in enumerate(names, 1)]
+    return [f"{name} #{place}" if names.count(name) > 1 else name for place, name in enumerate(names, 1)]
 
 
 def _match_datasets(results: Sequence[Result]) -> dict[str, Entries]:
-    """The same images match under any name, since a folder may have moved. Failing that, the same name does."""
+    """Groups the data sets by their images, since a folder may have moved, and failing that by their name."""
 
     def images(dataset: DatasetResult) -> str:
         return dataset["protocol"]["sampling"]["data_fingerprint"]
@@ -72,33 +73,22 @@ def _match_datasets(results: Sequence[Result]) -> dict[str, Entries]:
     groups: list[tuple[DatasetResult, Entries]] = []
     for place, result in enumerate(results):
         for dataset in result["datasets"]:
-            free = [(founder, entries) for founder, entries in groups if place not in entries]
-            matches = [entries for founder, entries in free if images(founder) == images(dataset)]
-            matches += [entries for founder, entries in free if founder["name"] == dataset["name"]]
+            free = [(first, entries) for first, entries in groups if place not in entries]
+            matches = [entries for first, entries in free if images(first) == images(dataset)]
+            matches += [entries for first, entries in free if first["name"] == dataset["name"]]
             if matches:
                 matches[0][place] = dataset
             else:
                 groups.append((dataset, {place: dataset}))
-    names = _numbered([founder["name"] for founder, _ in groups])
+    names = _numbered([first["name"] for first, _ in groups])
     return {name: entries for name, (_, entries) in zip(names, groups, strict=True)}
-
-
-def _caveats(dataset: DatasetResult) -> Iterator[str | None]:
-    for warning in dataset["warnings"]:
-        yield f"WARNING ({warning['code']}) on {dataset['name']}: {warning['message']}"
-    if dataset["note"]:
-        yield f"{dataset['name']} is not the standard benchmark here: {dataset['note']}."
-    yield outdated_interval_caveat(dataset)
-    if dataset["robust"]:
-        yield weak_attack_caveat(dataset["protocol"]["threat"])
-    for skipped in dataset["skipped_attacks"]:
-        yield f"Skipped {skipped['name']}: {skipped['reason']}."
 
 
 def _measured(label: str, name: str, entries: Entries, place: int) -> Iterator[Row]:
     dataset = entries[place]
-    figures = {epsilon: dataset["robust"][index] for epsilon, index in epsilon_indices(dataset).items()}
-    for epsilon, robust in figures.items() or [(None, None)]:
+    warnings = [f"WARNING ({found['code']}) on {dataset['name']}: {found['message']}" for found in dataset["warnings"]]
+    corruptions = dataset["corruptions"]["each"] + dataset["corruptions"]["means"] if "corruptions" in dataset else []
+    for epsilon, index in epsilon_indices(dataset).items() or [(None, None)]:
         if 0 not in entries:
             pairing = Pairing(note=f"Not paired: the first result lacks --dataset={name}.")
         else:
@@ -106,35 +96,31 @@ def _measured(label: str, name: str, entries: Entries, place: int) -> Iterator[R
         yield Row(
             model=label,
             dataset=name,
-            attack=attack_label(dataset["protocol"]["threat"]),
+            attack=wording.attack_label(dataset["protocol"]["threat"]),
             epsilon=epsilon,
             clean=dataset["clean"],
-            robust=robust,
+            robust=None if index is None else dataset["robust"][index],
             episodes=dataset["episodes"],
-            unit=unit(dataset),
-            interval=format_interval(dataset),
-            by_corruption=_by_corruption(dataset, epsilon),
+            unit=wording.unit(dataset),
+            interval=wording.interval_over(dataset),
+            by_corruption={
+                wording.corruption_label(row): row["clean"] if index is None else row["robust"][index]
+                for row in corruptions
+            },
             clean_difference=pairing.clean,
             robust_difference=pairing.robust,
-            notes=tuple(filter(None, [pairing.note, *_caveats(dataset)])),
+            notes=tuple(filter(None, [pairing.note, *warnings, *wording.caveats(dataset)])),
             baseline=not place,
         )
 
 
-def _by_corruption(dataset: DatasetResult, epsilon: float | None) -> dict[str, Accuracy]:
-    found = dataset.get("corruptions")
-    rows: list[Corruption | CorruptionMean] = [*found["each"], *found["means"]] if found else []
-    index = None if epsilon is None else epsilon_indices(dataset)[epsilon]
-    return {corruption_label(row): row["clean"] if index is None else row["robust"][index] for row in rows}
-
-
 def _published(dataset: str, entries: Entries, measured_epsilons: set[float | None]) -> Iterator[Row]:
-    """At the epsilons that were measured. A paper's table that has none of them gives its largest."""
+    """Yields the papers' rows at the epsilons that were measured. A paper that has none of them gives its largest."""
     kinds = {is_ordinary(entry) for entry in entries.values()}
-    figures = [figure for figure in PUBLISHED if figure.dataset == dataset and figure.ordinary in kinds]
+    figures = [figure for figure in published_figures() if figure.dataset == dataset and figure.ordinary in kinds]
     for figure in figures:
         epsilon = figure.epsilon and epsilon_key(figure.epsilon)
-        offered = {epsilon_key(other.epsilon) for other in figures if other.source == figure.source and other.epsilon}
+        offered = {epsilon_key(other.epsilon) for other in figures if other.paper == figure.paper and other.epsilon}
         if epsilon is None or epsilon in (offered & measured_epsilons or {max(offered)}):
             yield Row(
                 model=figure.method,
@@ -150,13 +136,12 @@ def _published(dataset: str, entries: Entries, measured_epsilons: set[float | No
 
 
 def _averages(rows: Sequence[Row], dataset_count: int) -> Iterator[Row]:
-    """Only of those that have every data set, since means over different ones do not compare."""
+    """Yields an average for each series that has every data set, since means over different ones do not compare."""
 
     def mean(parts: Sequence[Accuracy | None]) -> Accuracy | None:
         return mean_over_datasets([*filter(None, parts)]) if all(parts) else None
 
-    for series in dict.fromkeys(row.series() for row in rows):
-        parts = [row for row in rows if row.series() == series]
+    for parts in by_series(rows):
         if len(parts) == dataset_count:
             yield dataclasses.replace(
                 parts[0],

@@ -1,4 +1,4 @@
-"""A result as one HTML page that needs no network and no scripts."""
+"""Renders a result as one HTML page that needs no network and no scripts."""
 
 from typing import Any
 
@@ -7,13 +7,12 @@ from markupsafe import Markup, escape
 
 from tfadvmeta.common.files import public_name
 from tfadvmeta.common.text import printable
-from tfadvmeta.evaluation.result import Result
+from tfadvmeta.evaluation.result import Result, is_ordinary
 from tfadvmeta.evaluation.robustness.skipped_checks import skipped_checks
-from tfadvmeta.reports import terminal as table
 from tfadvmeta.reports import wording
 from tfadvmeta.reports.html import pictures
 from tfadvmeta.reports.html.verdict import judge, main_index
-from tfadvmeta.reports.terminal import format_accuracy, format_epsilon
+from tfadvmeta.reports.terminal import corruption_table
 
 
 def _visible(value: Any) -> Any:
@@ -36,7 +35,11 @@ def render_page(result: Result) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        accuracy=format_accuracy, epsilon=format_epsilon, percent=table.percent, public=public_name, unbroken=_unbroken
+        accuracy=wording.format_accuracy, epsilon=wording.format_epsilon, percent=wording.percent
     )
-    environment.globals.update(pictures=pictures, skipped_checks=skipped_checks, table=table, wording=wording)
+    environment.filters.update(public=public_name, unbroken=_unbroken)
+    environment.globals.update(pictures=pictures, wording=wording)
+    environment.globals.update(
+        corruption_table=corruption_table, is_ordinary=is_ordinary, skipped_checks=skipped_checks
+    )
     return environment.get_template("page.html").render(result=result, verdict=judge(result), main=main_index(result))

@@ -1,15 +1,15 @@
-"""What a result says, in plain words."""
+"""Says in plain words what a result shows, and what it does not."""
 
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from tfadvmeta.evaluation.result import Accuracy, Result, Robust, Threat, bounds
+from tfadvmeta.evaluation.config import ENSEMBLES
+from tfadvmeta.evaluation.result import Accuracy, Result, Robust, bounds, epsilon_indices, epsilon_key, is_ordinary
 from tfadvmeta.evaluation.robustness.skipped_checks import skipped_checks
-from tfadvmeta.reports.compare.pairing import epsilon_indices, epsilon_key
-from tfadvmeta.reports.terminal import count, format_epsilon, format_range, is_ordinary, percent, unit
-from tfadvmeta.reports.wording import NORMS, TARGETS, outdated_interval_caveat, weak_attack_caveat
+from tfadvmeta.reports import wording
+from tfadvmeta.reports.wording import count, format_epsilon, format_range, percent, unit
 
-BROKEN_SHARE = 0.1  # of the right answers, at most, survive in a model that is called not robust
+BROKEN_SHARE = 0.1  # a model is called not robust if at most this share of its right answers survive
 
 Tone = Literal["good", "doubtful", "bad"]
 
@@ -22,11 +22,11 @@ class Verdict(NamedTuple):
 
 
 def main_index(result: Result) -> int | None:
-    """Of the epsilon that is judged: the model's own if it was tested, else the largest. None without an attack."""
+    """Returns the index of the epsilon to judge: the model's own if tested, else the largest. None means no attack."""
     indices = {epsilon: index for epsilon, index in epsilon_indices(result).items() if epsilon > 0}
     if not indices:
         return None
-    trained = result["model"]["epsilon"] if _threat(result)["norm"] == "linf" else None
+    trained = result["model"]["epsilon"] if result["datasets"][0]["protocol"]["threat"]["norm"] == "linf" else None
     return indices.get(epsilon_key(trained or 0), indices[max(indices)])
 
 
@@ -34,17 +34,13 @@ def judge(result: Result) -> Verdict:
     return Verdict(*_headline(result), list(_findings(result)), list(_limits(result)))
 
 
-def _threat(result: Result) -> Threat:
-    return result["datasets"][0]["protocol"]["threat"]
-
-
 def _chance(result: Result) -> float:
     return 1 / result["datasets"][0]["protocol"]["sampling"]["ways"]
 
 
 def _headline(result: Result) -> tuple[Tone, str]:
-    """The order matters: a break is proof whatever else went wrong, while survival needs everything to be right."""
-    datasets = result["datasets"]
+    """Tests for bad outcomes first, since a successful attack is proof whatever else went wrong."""
+    datasets, attack = result["datasets"], result["datasets"][0]["protocol"]["threat"]["attack"]
     collapsed = [part["name"] for part in datasets if any(found["code"] == "collapsed" for found in part["warnings"])]
     if collapsed:
         where = f" on {_listed(collapsed)}" if len(datasets) > 1 else ""
@@ -67,8 +63,8 @@ def _headline(result: Result) -> tuple[Tone, str]:
         return "bad", f"Little robustness {at}: under attack, the model does no better than a guess{also}"
     if warnings:
         return "doubtful", f"Do not take these figures at face value: the checks gave {warnings}"
-    if weak_attack_caveat(_threat(result)):
-        return "doubtful", f"Robustness is not established: only {_threat(result)['attack']} was run"
+    if attack not in ENSEMBLES:
+        return "doubtful", f"Robustness is not established: only {attack} was run"
     kept = robust["accuracy"] / clean
     if kept < 0.5:
         return "doubtful", f"Partly robust {at}: {kept:.0%} of the right answers survive strong attacks"
@@ -96,7 +92,7 @@ def _under(robust: Robust) -> str:
 
 
 def _findings(result: Result) -> Iterator[str]:
-    datasets, threat = result["datasets"], _threat(result)
+    datasets, attack = result["datasets"], result["datasets"][0]["protocol"]["threat"]["attack"]
     where = f"On {datasets[0]['name']}" if len(datasets) == 1 else f"On average over {len(datasets)} data sets"
     ordinary, corrupted = is_ordinary(datasets[0]), datasets[0].get("corruptions")
     asked = "corrupted images" if corrupted else "clean images" if ordinary else "clean queries"
@@ -113,11 +109,10 @@ def _findings(result: Result) -> Iterator[str]:
     if not result["robust"]:
         yield clean
         return
-    names = list(dict.fromkeys(attack["name"] for dataset in datasets for attack in dataset["attacks"]))
+    names = list(dict.fromkeys(part["name"] for dataset in datasets for part in dataset["attacks"]))
     parts = f", which combines {_listed(names)}" if len(names) > 1 else ""
-    target = "" if ordinary else f", on {TARGETS[threat['target']]}"
     yield (
-        f"{clean} Under the attack “{threat['attack']}”{parts} ({NORMS[threat['norm']]}{target}), "
+        f"{clean} Under the attack “{attack}”{parts} ({wording.format_threat(datasets[0])}), "
         f"it gets {_listed([_under(robust) for robust in result['robust']])}."
     )
     if len(datasets) > 1 and (index := main_index(result)) is not None:
@@ -129,26 +124,14 @@ def _findings(result: Result) -> Iterator[str]:
 
 
 def _limits(result: Result) -> Iterator[str]:
-    datasets, threat = result["datasets"], _threat(result)
-    for dataset in datasets:
-        if dataset["note"]:
-            yield (
-                f"The data is not the whole standard {dataset['name']} ({dataset['note']}), "
-                "so these figures do not compare with published ones."
-            )
-        yield from (f"{dataset['name']}: " * (len(datasets) > 1) + remark for remark in dataset.get("remarks", []))
-        if outdated := outdated_interval_caveat(dataset):
-            yield outdated
+    datasets = result["datasets"]
+    yield from wording.caveats(*datasets) + wording.remarks(datasets)
     if (split := datasets[0]["protocol"]["sampling"]["split"]) in ("train", "val"):
         kind = "images" if is_ordinary(datasets[0]) else "classes"
         yield f"These are the {split} {kind}, not the test {kind}."
     if main_index(result) is None:
         yield "These figures were measured with no attack, so they say nothing about attacks."
         return
-    if caveat := weak_attack_caveat(threat):
-        yield caveat
-    if skipped := dict.fromkeys(attack["name"] for dataset in datasets for attack in dataset["skipped_attacks"]):
-        yield f"Some attacks could not run: {', '.join(skipped)}."
     if any("large_epsilon_survivors" in skipped_checks(dataset) for dataset in datasets):
         yield "The checks that gradient attacks work on this model did not run."
     yield "A robust accuracy is an upper bound: a better attack may lower it, and it says nothing of other threats."
