@@ -1,1 +1,1 @@
-"""Results for people to read: the HTML page and `compare`. Nothing here imports TensorFlow."""
+"""Presents results in the terminal, as an HTML page and as comparisons. Nothing here imports TensorFlow."""

@@ -1,4 +1,4 @@
-"""The settings of `compare`."""
+"""Declares the settings of `compare`."""
 
 from pathlib import Path
 from typing import Any

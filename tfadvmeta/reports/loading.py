@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -25,9 +26,10 @@ def load_result(path: Path) -> Result:
 
 def _faults(dataset: DatasetResult, epsilons: int) -> Iterator[str]:
     episodes = dataset["per_episode"]
+    parts: list[Any] = [dataset, episodes, *dataset["per_class"]]
     if any(len(values) != dataset["episodes"] for values in (episodes["clean"], *episodes["robust"])):
         yield "per_episode should have one value for each episode"
-    if any(len(part["robust"]) != epsilons for part in (dataset, episodes, *dataset["per_class"])):
+    if any(len(part["robust"]) != epsilons for part in parts):
         yield "robust, per_episode and per_class should have one entry for each epsilon"
     if "per_query" in dataset and not _draws_fit(dataset, epsilons):
         yield "per_query should hold the images and answers of each episode"

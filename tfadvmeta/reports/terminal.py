@@ -1,6 +1,7 @@
 """Formats one result as text for the terminal."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from tfadvmeta.common.text import printable
 from tfadvmeta.evaluation.result import DatasetResult, Result, Summary, bounds
@@ -19,15 +20,15 @@ def format_result(result: Result) -> str:
 
 def corruption_table(dataset: DatasetResult) -> Table:
     """Returns a table with a row for each corruption, and then one for each mean over corruptions."""
-    found = dataset["corruptions"]
-    severities = sorted({severity for row in found["each"] for severity in row["by_severity"]})
+    each: list[Any] = dataset["corruptions"]["each"]
+    severities = sorted({severity for row in each for severity in row["by_severity"]})
     rows = [
         [
             wording.corruption_label(row),
             *(percent(row.get("by_severity", {}).get(severity)) for severity in severities),
             *map(format_accuracy, [row["clean"], *row["robust"]]),
         ]
-        for row in (*found["each"], *found["means"])
+        for row in each + dataset["corruptions"]["means"]
     ]
     attacked = [f"robust at {format_epsilon(robust['epsilon'])}" for robust in dataset["robust"]]
     return Table(["corruption, by severity", *severities, "mean", *attacked], rows)

@@ -1,4 +1,4 @@
-"""The numbers, phrases and caveats that the terminal, the page and the comparison share."""
+"""Words the numbers, phrases and caveats that the terminal, the page and the comparison share."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -19,8 +19,10 @@ def format_epsilon(epsilon: float) -> str:
 
 def percent(fraction: float | None, signed: bool = False) -> str:
     """Returns two decimals with no percent sign, or an empty cell for None."""
-    points = round(100 * (fraction or 0), 2) + 0.0  # so that none prints as -0.00
-    return "" if fraction is None else f"{'+' * (signed and points > 0)}{points:.2f}"
+    if fraction is None:
+        return ""
+    points = round(100 * fraction, 2) + 0.0  # adding 0.0 turns -0.0 into 0.0
+    return f"{'+' * (signed and points > 0)}{points:.2f}"
 
 
 def format_range(figure: Accuracy, signed: bool = False) -> str:

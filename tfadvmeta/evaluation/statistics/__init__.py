@@ -1,1 +1,1 @@
-"""Accuracies, their intervals, and the other figures of a result."""
+"""Computes accuracies, their intervals, and the other figures of a result."""

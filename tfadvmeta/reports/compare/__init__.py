@@ -1,1 +1,1 @@
-"""The tables that set several results side by side."""
+"""Compares several results with one another, and with the papers' figures."""

@@ -1,4 +1,4 @@
-"""The accuracies that the MDAT and MAVRL papers print.
+"""Reads the accuracies that the MDAT and MAVRL papers print.
 
 paper_figures.csv has them in percent, and paper_tables.csv says how each of the papers' tables was measured.
 """

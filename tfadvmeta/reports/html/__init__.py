@@ -1,1 +1,1 @@
-"""The report of one result, as an HTML page."""
+"""Builds the report of one result as an HTML page."""
