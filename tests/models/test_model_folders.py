@@ -12,7 +12,6 @@ from safetensors.numpy import load_file
 from small import SIZE, SMALL, dropout_network, random_episode, scramble, small_learner, write_colour_classes
 
 from tfadvmeta import api
-from tfadvmeta.encoders.encoder import Encoder, Network
 from tfadvmeta.encoders.preprocessing import Preprocessing
 from tfadvmeta.errors import UserError
 from tfadvmeta.learners.config import HEADS
@@ -101,7 +100,5 @@ def test_an_encoder_may_work_at_a_smaller_size_than_it_is_attacked_at():
 def test_an_encoder_may_return_tokens():
     tokens, images = keras.Sequential([keras.Input((4, 4, 3)), keras.layers.Reshape((8, 6))]), random_episode(size=4)[2]
     rows = images.reshape(-1, 8, 6)
-    first = Encoder(Network(tokens, pooling="class_token"), 4)((), (), images)
-    np.testing.assert_array_equal(first.embedding, rows[:, 0])
-    np.testing.assert_array_equal(first.descriptors, rows[:, 1:])
+    np.testing.assert_array_equal(api.with_head(tokens).encoder((), (), images).descriptors, rows)
     np.testing.assert_allclose(api.with_head(tokens).encoder((), (), images).embedding, rows.mean(1), atol=1e-6)

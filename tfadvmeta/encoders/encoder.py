@@ -18,11 +18,12 @@ class Network(NamedTuple):
     """A Keras model, with all that an encoder has to know about it.
 
     The model returns vectors [n, channels], tokens [n, tokens, channels] or a map [n, height, width, channels].
+    With its `own` pooling, it returns the embedding [n, channels] as a second output.
     """
 
     model: keras.Model
     preprocessing: Preprocessing = Preprocessing()
-    pooling: Literal["mean", "flatten", "class_token"] = "mean"  # how the positions become one embedding
+    pooling: Literal["mean", "flatten", "own"] = "mean"  # how the positions become one embedding
     # We built it, so its layers' names are the same in every process, and nobody else holds its variables.
     built_here: bool = False
     mixed_precision: bool = False  # its layers can compute in 16 bits
@@ -54,8 +55,8 @@ class Encoder:
         self._seed_slots = [slot for slot, variable in enumerate(others) if id(variable) not in names]
         self.moments, self.is_random = [self.untrained[slot] for slot in self._moment_slots], bool(self._seed_slots)
         side = network.preprocessing.size or image_size
-        _, *grid, self.channels = model(keras.Input((side, side, 3))).shape
-        self.positions, self.dtype = math.prod(grid) - (network.pooling == "class_token"), model.variable_dtype
+        _, *grid, self.channels = tf.nest.flatten(model(keras.Input((side, side, 3))))[0].shape
+        self.positions, self.dtype = math.prod(grid), model.variable_dtype
         self.embedding_size = self.channels * (self.positions if network.pooling == "flatten" else 1)
 
     def __call__(
@@ -77,9 +78,10 @@ class Encoder:
         return Features(*self._pooled(output), [others[slot] for slot in self._moment_slots])
 
     def _pooled(self, output: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        if self.network.pooling == "class_token":
-            return output[:, 1:], output[:, 0]
-        descriptors = tf.reshape(output, [-1, self.positions, self.channels])
+        positions, *own_embedding = tf.nest.flatten(output)
+        descriptors = tf.reshape(positions, [-1, self.positions, self.channels])
+        if own_embedding:
+            return descriptors, own_embedding[0]
         flatten = self.network.pooling == "flatten"
         return descriptors, tf.reshape(output, [-1, self.embedding_size]) if flatten else tf.reduce_mean(descriptors, 1)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -24,6 +25,12 @@ def measuring(on: bool) -> contextlib.AbstractContextManager[None]:
 def convolving_in(half_dtype: str | None) -> contextlib.AbstractContextManager[None]:
     """Makes convolutions and their gradients use a 16-bit type. Weights, moments and all else keep their own."""
     return scoped(_HALF_DTYPE, half_dtype)
+
+
+def in_half_precision(product: Callable[..., tf.Tensor], features: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    """Computes `product(features, kernel)` in the type that `convolving_in` has set, if it has."""
+    half = _HALF_DTYPE.get() or kernel.dtype
+    return tf.cast(product(tf.cast(features, half), tf.cast(kernel, half)), kernel.dtype)
 
 
 class BatchNorm(keras.layers.Layer):
@@ -101,12 +108,9 @@ class ConvBlock(BatchNorm):
         return activate(tf.nn.bias_add(max_pool(features) if self.pool else features, shift), self.slope)
 
     def _convolve(self, features: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        if half := _HALF_DTYPE.get():
-            output = tf.nn.conv2d(tf.cast(features, half), tf.cast(kernel, half), self.stride, "SAME")
-            return tf.cast(output, kernel.dtype)
-        if self.stride == 1 and winograd.pays_off(features, kernel):
+        if self.stride == 1 and not _HALF_DTYPE.get() and winograd.pays_off(features, kernel):
             return winograd.convolve(features, kernel)
-        return tf.nn.conv2d(features, kernel, self.stride, "SAME")
+        return in_half_precision(lambda x, k: tf.nn.conv2d(x, k, self.stride, "SAME"), features, kernel)
 
 
 class SmoothBlock(ConvBlock):

@@ -1,5 +1,7 @@
 """What an encoder does to an image in [0, 1] before its network sees it. Attacks work on the image before this."""
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +9,10 @@ import tensorflow as tf
 
 
 class Preprocessing(NamedTuple):
-    """Resizes images to `size`, if it is given, and then maps each pixel to (pixel - mean) / deviation."""
+    """Resizes images to `size`, if it is given, and then maps each pixel to (pixel - mean) / deviation.
+
+    The filter is Pillow's bilinear one. It has no negative weights, so it never enlarges a perturbation.
+    """
 
     size: int | None = None
     mean: float | tuple[float, ...] = 0.0
@@ -15,15 +20,32 @@ class Preprocessing(NamedTuple):
 
     def __call__(self, images: tf.Tensor) -> tf.Tensor:
         if self.size not in (None, images.shape[1]):
-            # Two products, since XLA cannot compile TensorFlow's antialiased resize.
-            weights = tf.constant(_bilinear_weights(images.shape[1], self.size), images.dtype)
-            images = tf.einsum("xw,nywc->nyxc", weights, tf.einsum("yh,nhwc->nywc", weights, images))
+            images = resized(images, _antialiased_weights(images.shape[1], self.size, lambda x: np.maximum(1 - x, 0)))
         return images if (self.mean, self.deviation) == (0, 1) else (images - self.mean) / self.deviation
 
 
-def _bilinear_weights(side: int, size: int) -> np.ndarray:
-    """Returns Pillow's antialiased filter, [size, side]. No weight is negative, so it never enlarges a perturbation."""
+def resized(maps: tf.Tensor, weights: np.ndarray) -> tf.Tensor:
+    """Applies a filter [new side, side] to square maps. XLA can compile this, unlike TensorFlow's antialiased resize."""
+    (size, side), channels, matrix = weights.shape, maps.shape[-1], tf.constant(weights, maps.dtype)
+    rows = tf.reshape(matrix @ tf.reshape(maps, [-1, side, side * channels]), [-1, side, channels])
+    return tf.reshape(tf.einsum("xw,nwc->nxc", matrix, rows), [-1, size, size, channels])
+
+
+def bicubic_weights(side: int, size: int, antialias: bool) -> np.ndarray:
+    """Returns PyTorch's bicubic filter, [size, side]."""
+    if antialias:
+        return _antialiased_weights(side, size, functools.partial(_cubic, a=-0.5))
+    taps = np.arange(-2, side + 2)  # those beyond the edges repeat the outermost pixel
+    weights = _cubic(np.abs(taps + 0.5 - side / size * (np.arange(size)[:, None] + 0.5)), a=-0.75)
+    return weights @ np.eye(side)[taps.clip(0, side - 1)]
+
+
+def _antialiased_weights(side: int, size: int, kernel: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
     scale = side / size
-    distances = np.abs(np.arange(side) + 0.5 - scale * (np.arange(size)[:, None] + 0.5))
-    weights = np.maximum(1 - distances / max(scale, 1), 0)
+    weights = kernel(np.abs(np.arange(side) + 0.5 - scale * (np.arange(size)[:, None] + 0.5)) / max(scale, 1))
     return weights / weights.sum(1, keepdims=True)
+
+
+def _cubic(x: np.ndarray, a: float) -> np.ndarray:
+    """Evaluates the kernel of Keys (1981) at the distances x."""
+    return np.where(x < 1, ((a + 2) * x - a - 3) * x**2 + 1, np.where(x < 2, a * (x - 1) * (x - 2) ** 2, 0))

@@ -1,0 +1,52 @@
+"""Builds a pretrained network, from its source or from the description in a model that was trained from it."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import keras
+
+from tfadvmeta.encoders.encoder import Network
+from tfadvmeta.encoders.preprocessing import Preprocessing
+from tfadvmeta.encoders.pretrained.architectures import FAMILIES, Architecture, read_architecture
+from tfadvmeta.encoders.pretrained.hub import find_file, read_config
+from tfadvmeta.encoders.pretrained.weights import load_weights
+from tfadvmeta.errors import UserError
+
+
+class Pretrained(NamedTuple):
+    source: str  # a name on the hub, or a folder
+    architecture: Architecture
+    weights: Path | None = None  # None where a trained model's weights will be loaded instead
+
+    @classmethod
+    def fetch(cls, source: str) -> "Pretrained":
+        """The configuration is read first, so that weights which could not be used are never downloaded."""
+        config = read_config(_required(source, "config.json"))
+        preprocessor = read_config(_required(source, "preprocessor_config.json")) if "model_type" in config else {}
+        try:
+            architecture = read_architecture(config, preprocessor)
+        except KeyError as error:
+            raise UserError(f"{source}: its configuration lacks {error}") from None
+        except LookupError as error:
+            raise UserError(f"{source}: {error} is not built here; plain ViT, DINOv2, ResNet and ConvNeXt are") from None
+        return cls(source, architecture, _required(source, "model.safetensors"))
+
+    def build(self, size: int) -> Network:
+        """`size` is the side of the images that the network sees."""
+        family, options, _, mean, deviation = self.architecture
+        layers = FAMILIES[family](**options)
+        if size < layers.smallest_image:
+            raise UserError(f"--image_size={size}: {self.source} needs at least {layers.smallest_image} pixels")
+        images = keras.Input((size, size, 3), name="images")
+        model = keras.Model(images, layers(images), name=family)
+        if self.weights:
+            load_weights(model, self.weights, self.source)
+        preprocessing = Preprocessing(size, tuple(mean), tuple(deviation))
+        return Network(model, preprocessing, pooling="own", built_here=True, mixed_precision=True)
+
+
+def _required(source: str, name: str) -> Path:
+    if found := find_file(source, name):
+        return found
+    pickled = "; weights in a pickle, such as pytorch_model.bin, are never read, since that can run code"
+    raise UserError(f"{source}: it has no {name}" + pickled * name.endswith(".safetensors"))
