@@ -101,3 +101,12 @@ def test_set_of_mixed_depths_is_refused(tmp_path, load):
     for read in (lambda: load(tmp_path), lambda: read_support(tmp_path, 8)):
         with pytest.raises(UserError, match=r"^\S+odd\.png has 16-bit values, beside which 3 of 4 .* nearly black"):
             read()
+
+
+def test_a_set_and_its_held_out_splits_know_their_depth(tmp_path, write_classes, load, by_image):
+    assert load(write_classes(tmp_path / "plain", ["ant"])).pixel_depth is None
+    for number in range(1, 6):
+        write_png(tmp_path / "deep" / "ant" / f"{number}.png", deep(np.roll(PICTURE, number, 0) / number, 12))
+    for _ in ("decoded", "cached"):
+        assert load(tmp_path / "deep").pixel_depth == 12
+        assert [by_image(tmp_path / "deep", split).pixel_depth for split in ("train", "all")] == [12, 12]

@@ -1,11 +1,10 @@
-import shutil
 import subprocess
 import sys
 
 import pytest
 
-from tfadvmeta.data.layouts.listing import split_by_class
-from tfadvmeta.data.sources import MissingSplit, class_keys, default_image_size, is_named
+from tfadvmeta.data.layouts.listing import MissingSplit, split_by_class
+from tfadvmeta.data.sources import default_image_size, is_named
 from tfadvmeta.errors import UserError
 
 
@@ -91,15 +90,6 @@ def test_bad_arguments_name_their_flag(tmp_path, load):
     ]:
         with pytest.raises(UserError, match=message):
             load(*arguments)
-
-
-def test_generic_names_are_keyed_by_content(tmp_path, write_classes, load):
-    generic, telling = ["0", "005", "class_1", "A"], ["n01532829", "otter"]
-    first, second = (write_classes(tmp_path / name, generic + telling) for name in ("first", "second"))
-    copy = shutil.copytree(first, tmp_path / "copy")
-    (copy / "005" / "0.png").rename(copy / "005" / "z.png")
-    assert set(class_keys(load(first))) & set(class_keys(load(second))) == set(telling)
-    assert class_keys(load(first)) == class_keys(load(copy, size=4))
 
 
 def test_names_and_default_sizes():

@@ -1,6 +1,7 @@
 import pytest
 
-from tfadvmeta.data.sources import MissingSplit, is_flat
+from tfadvmeta.data.layouts.listing import MissingSplit
+from tfadvmeta.data.sources import is_flat
 from tfadvmeta.errors import UserError
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tfadvmeta.data.cache import Example, Source, load_cached
+from tfadvmeta.data.cache import Example, Source, cache_folder, load_cached
 from tfadvmeta.errors import UserError
 
 
@@ -70,7 +70,7 @@ def test_interrupted_write_leaves_nothing(cache):
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        load_cached(Source("place", "stamp", read), "toy", "test", 4)
+        load_cached("place", Source("stamp", read), "toy", "test", 4)
     assert entries(cache) == []
 
 
@@ -79,7 +79,7 @@ def test_set_is_never_held_in_memory(cache):
         return (Example("ant", np.ones((size, size, 3), np.uint8), b"") for _ in range(100))
 
     tracemalloc.start()
-    image_set = load_cached(Source("place", "stamp", read), "toy", "test", 256)
+    image_set = load_cached("place", Source("stamp", read), "toy", "test", 256)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < image_set.images.nbytes / 10
@@ -97,7 +97,7 @@ def test_two_processes_decode_once(tmp_path, cache):
 
     def work():
         start.wait()
-        assert (load_cached(Source("place", "stamp", read), "toy", "test", 4).images == 7).all()
+        assert (load_cached("place", Source("stamp", read), "toy", "test", 4).images == 7).all()
 
     workers = [context.Process(target=work, daemon=True) for _ in range(2)]
     for worker in workers:
@@ -106,6 +106,15 @@ def test_two_processes_decode_once(tmp_path, cache):
         worker.join(60)
     assert [worker.exitcode for worker in workers] == [0, 0]
     assert len(list(tmp_path.iterdir())) == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have other places")
+def test_default_cache_folder(tmp_path, monkeypatch):
+    monkeypatch.delenv("TFADVMETA_CACHE")
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    assert cache_folder() == Path.home() / ".cache" / "tfadvmeta"
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert cache_folder() == tmp_path / "tfadvmeta"
 
 
 def test_unusable_cache_folder_names_the_setting(tmp_path, write_classes, load, monkeypatch):
@@ -127,7 +136,7 @@ def test_memory_holds_neither_what_was_decoded_nor_what_was_sampled(cache):
             yield Example(f"kind{index % 5}", np.full((size, size, 3), index % 251, np.uint8), b"")
         seen.append(resident_bytes())
 
-    image_set = load_cached(Source("large", "1", read), "large", "train", size)
+    image_set = load_cached("large", Source("1", read), "large", "train", size)
     for index in range(count):
         assert image_set.pixels([index])[0, -1, -1, -1] == np.float32(index % 251) / 255
     assert max(*seen, resident_bytes()) - seen[0] < image_set.images.nbytes / 4

@@ -1,4 +1,5 @@
 import colorsys
+import sys
 
 import numpy as np
 import pytest
@@ -66,9 +67,12 @@ def test_blur_matches_scipy():
     np.testing.assert_allclose(filters.gaussian_blur(IMAGES, tf.constant(SIGMAS)), expected, atol=1e-5)
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="TensorFlow Addons has no build for Python 3.12 or later")
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_blur_and_crop_match_tensorflow_addons():
-    addons = pytest.importorskip("tensorflow_addons").image
+    from tensorflow_addons import image as addons  # from the dev extra
+
     blurred = [addons.gaussian_filter2d(IMAGES[index], 25, sigma) for index, sigma in enumerate(SIGMAS)]
     np.testing.assert_allclose(filters.gaussian_blur(IMAGES, tf.constant(SIGMAS)), blurred, atol=1e-5)
     # The middle half, with pixel centres at whole coordinates.

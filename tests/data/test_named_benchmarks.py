@@ -4,9 +4,10 @@ from PIL import Image
 from scipy.io import savemat
 
 from tfadvmeta.data.benchmarks.registry import BENCHMARKS
-from tfadvmeta.data.sources import MissingSplit, class_keys
+from tfadvmeta.data.layouts.listing import MissingSplit
 from tfadvmeta.errors import UserError
 
+BY_CLASS = [name for name, benchmark in BENCHMARKS.items() if benchmark.splits]
 SPLIT_SIZES = {
     "cifar_fs": [64, 16, 20],
     "fc100": [60, 20, 20],
@@ -31,14 +32,14 @@ def colours(image_set):
     }
 
 
-@pytest.mark.parametrize("name", BENCHMARKS)
+@pytest.mark.parametrize("name", BY_CLASS)
 def test_packaged_splits_are_whole_and_disjoint(name):
     benchmark = BENCHMARKS[name]
     assert [len(benchmark.classes(split)) for split in ("train", "val", "test")] == SPLIT_SIZES[name]
     assert len({benchmark.standard_name(spelling) for spelling in benchmark.classes("all")}) == sum(SPLIT_SIZES[name])
 
 
-@pytest.mark.parametrize("name", BENCHMARKS)
+@pytest.mark.parametrize("name", BY_CLASS)
 def test_flat_folder_is_split_by_the_lists(tmp_path, write_classes, load, name):
     benchmark = BENCHMARKS[name]
     names = [spelling.replace("/", "_") for classes in benchmark.splits.values() for spelling in classes[:2]]
@@ -85,7 +86,7 @@ def test_data_dir_may_be_the_set_itself_but_not_another(tmp_path, write_classes,
     assert downloads == ["fc100"]
 
 
-@pytest.mark.parametrize("name", [name for name, benchmark in BENCHMARKS.items() if not benchmark.tfds])
+@pytest.mark.parametrize("name", [name for name in BY_CLASS if not BENCHMARKS[name].tfds])
 def test_absent_set_says_where_from_and_where_to(tmp_path, load, name):
     with pytest.raises(UserError, match=f"not in {tmp_path / name}: download .*https://"):
         load(name, "test", tmp_path)
@@ -93,7 +94,7 @@ def test_absent_set_says_where_from_and_where_to(tmp_path, load, name):
 
 def test_overlap_between_benchmarks_and_paths(tmp_path, write_classes, load):
     def keys(dataset, split):
-        return set(class_keys(load(dataset, split, tmp_path)))
+        return set(load(dataset, split, tmp_path).class_names)
 
     write_classes(tmp_path / "cifar_fs", ["bee", "forest"])
     write_classes(tmp_path / "fc100", ["bee"])

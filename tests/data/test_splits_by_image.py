@@ -5,10 +5,11 @@ import pytest
 from PIL import Image
 from scipy.io import savemat
 
-from tfadvmeta.data.benchmarks.image_benchmarks import IMAGE_BENCHMARKS
-from tfadvmeta.data.episodes import ImageChunks
+from tfadvmeta.data.batches import ImageBatches
+from tfadvmeta.data.benchmarks.registry import BENCHMARKS
 from tfadvmeta.data.image_set import SPLITS
-from tfadvmeta.data.sources import MissingSplit, class_keys, default_image_size, has_class_split, is_flat
+from tfadvmeta.data.layouts.listing import MissingSplit
+from tfadvmeta.data.sources import default_image_size, has_class_split, is_flat
 from tfadvmeta.errors import UserError
 
 
@@ -39,9 +40,9 @@ def test_split_depends_on_neither_names_nor_image_size(tmp_path, write_classes, 
     second = shutil.copytree(first, tmp_path / "second")
     for number, path in enumerate(sorted(second.glob("*/*"), reverse=True)):
         path.rename(path.with_name(f"photo {number}.png"))
-    assert by_image(first).image_digests.tolist() != by_image(second).image_digests.tolist()
-    assert sorted(by_image(first).image_digests) == sorted(by_image(second, size=5).image_digests)
-    assert class_keys(by_image(first, "train")) == class_keys(by_image(first, "test"))
+    assert by_image(first).file_digests.tolist() != by_image(second).file_digests.tolist()
+    assert sorted(by_image(first).file_digests) == sorted(by_image(second, size=5).file_digests)
+    assert by_image(first, "train").class_names == by_image(first, "test").class_names
 
 
 def test_a_new_file_moves_at_most_one_image_out_of_each_split(tmp_path, write_classes, write_image, by_image):
@@ -100,7 +101,7 @@ def test_sets_of_the_other_kind_are_refused(tmp_path, write_classes, load, by_im
 
 
 def test_benchmarks_have_all_their_classes_in_sorted_order():
-    classes = {name: benchmark.origin.classes("all") for name, benchmark in IMAGE_BENCHMARKS.items()}
+    classes = {name: known.classes("all") for name, known in BENCHMARKS.items() if "train" in known.split_sizes}
     assert [len(names) for names in classes.values()] == [10, 100, 10, 200, 196, 100]
     assert all(list(names) == sorted(names) for names in classes.values())
 
@@ -119,7 +120,7 @@ def test_part_of_a_benchmark_says_so(tmp_path, write_classes, by_image):
 def test_cifar10_download(tmp_path, by_image):
     folder = tmp_path / "cifar10" / "cifar-10-batches-bin"
     folder.mkdir(parents=True)
-    (folder / "batches.meta.txt").write_text("\n".join(IMAGE_BENCHMARKS["cifar10"].origin.class_names) + "\n\n")
+    (folder / "batches.meta.txt").write_text("\n".join(BENCHMARKS["cifar10"].class_names) + "\n\n")
     for number in range(1, 6):
         (folder / f"data_batch_{number}.bin").write_bytes(bytes([3, *[number] * 3072]))
     (folder / "test_batch.bin").write_bytes(bytes([9, 0, 255, *[0] * 3070]))
@@ -194,9 +195,9 @@ def test_aircraft_download_has_its_own_val(tmp_path, write_image, by_image):
     assert by_image("aircraft", "val", tmp_path).note == "1 of 100 classes, 1 of 3,333 val images"
 
 
-def test_chunks_hold_every_image_once(tmp_path, write_classes, by_image):
+def test_batches_of_given_rows_hold_every_image_once(tmp_path, write_classes, by_image):
     image_set = by_image(write_classes(tmp_path, ["ant", "bee"], 5), "all")
-    chunks = list(ImageChunks(image_set, 4, seed=0))
+    chunks = list(ImageBatches(image_set, 4, 0, np.arange(10)))
     assert [len(chunk.query_labels) for chunk in chunks] == [4, 4, 2]
     assert chunks[0].support_images.shape == (0, 8, 8, 3)
     images = np.rint(255 * np.concatenate([chunk.query_images for chunk in chunks])).astype(np.uint8)
@@ -204,5 +205,5 @@ def test_chunks_hold_every_image_once(tmp_path, write_classes, by_image):
     assert sorted(zip(map(bytes, images), labels, strict=True)) == sorted(
         zip(map(bytes, image_set.images), image_set.labels, strict=True)
     )
-    assert np.array_equal(chunks[1].query_images, ImageChunks(image_set, 4, seed=0)[1].query_images)
-    assert not np.array_equal(chunks[1].query_images, ImageChunks(image_set, 4, seed=1)[1].query_images)
+    assert np.array_equal(chunks[1].query_images, ImageBatches(image_set, 4, 0, np.arange(10))[1].query_images)
+    assert not np.array_equal(chunks[1].query_images, ImageBatches(image_set, 4, 1, np.arange(10))[1].query_images)

@@ -1,7 +1,6 @@
 """A test holds no image or class that the model has met and no photo twice, and says what it left out."""
 
 import dataclasses
-import json
 import shutil
 
 import numpy as np
@@ -133,15 +132,11 @@ def test_history_is_inherited_and_a_folders_names_do_not_count_against_a_benchma
         evaluate("cifar_fs", info, **benchmark)
 
 
-def test_names_that_are_all_an_old_run_recorded_still_count_after_it_is_continued(run, tmp_path):
-    old = shutil.copytree(run, tmp_path / "old")
-    record = json.loads((old / "run.json").read_text())
-    record["data"] = {"class_names": ["bear"], "class_keys": ["bear"]}
-    (old / "run.json").write_text(json.dumps(record))
-    write_photos(tmp_path / "own" / "train", NEW[:2], 2, first=7000)
-    api.train(init_from=old, dataset=tmp_path / "own", run_dir=tmp_path / "run", **TRAINING)
-    sizes, remarks = outcome(write_photos(tmp_path / "new", ["bear", *NEW], 2, 5000), load_learner(tmp_path / "run")[1])
-    assert list(sizes) == NEW and "1 of 12 (bear)" in remarks
+def test_numbered_classes_are_known_by_their_images_and_not_their_names(run, info, tmp_path):
+    assert list(outcome(write_photos(tmp_path, SPLIT["train"], 2, first=5000), info)[0]) == SPLIT["train"]
+    digests_only = dataclasses.replace(info, train_fingerprints="")
+    with pytest.raises(UserError, match="trained on 10 of the 10 train classes"):
+        evaluate(run.parent / "photos", digests_only, split="train", image_size=24)
 
 
 def test_brightened_copies_do_not_lift_meaningless_labels_above_chance(tmp_path):

@@ -1,1 +1,1 @@
-"""Image sources, class splits, episodes and augmentation."""
+"""Loads data sets, splits them, and draws episodes, batches and augmented views from them."""

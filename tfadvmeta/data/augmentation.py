@@ -43,7 +43,7 @@ VIEWS: dict[str, tuple[Augmentation, Augmentation]] = {
 
 
 def augment(images: tf.Tensor, seed: tf.Tensor, recipe: Augmentation) -> tf.Tensor:
-    """Floats [n, h, w, 3] in [0, 1], in and out. `seed` is an integer tensor of shape [2]."""
+    """Returns a random view of each image. Images are floats [n, h, w, 3] in [0, 1], and `seed` is two integers."""
     images = tf.convert_to_tensor(images)
     if recipe == Augmentation() or images.shape[0] == 0:
         return images
@@ -70,13 +70,13 @@ def augment(images: tf.Tensor, seed: tf.Tensor, recipe: Augmentation) -> tf.Tens
 
 
 def _uniform(shape: tuple[tf.Tensor, int], seed: tf.Tensor) -> tf.Tensor:
-    """In [0, 1), the same with and without XLA, which shares Philox's integers but makes its floats from other bits."""
+    """Draws from [0, 1) alike with and without XLA, which shares Philox's integers but makes other floats of them."""
     steps = 2**24
     return tf.cast(tf.random.stateless_uniform(shape, seed, 0, steps, tf.int32, alg="philox"), tf.float32) / steps
 
 
 def _shifted(images: tf.Tensor, draws: tf.Tensor, recipe: Augmentation) -> tf.Tensor:
-    """A window of the padded image, mirrored or not."""
+    """Returns a window of each padded image, mirrored or not."""
     _, height, width, _ = images.shape
     margin = round(recipe.shift * height)
     corner = tf.cast(draws[:, 2:4] * (2 * margin + 1), tf.int32)

@@ -2,14 +2,15 @@
 
 import contextlib
 import hashlib
+import itertools
 import json
 import os
-import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import platformdirs
 from filelock import FileLock
 
 from tfadvmeta.common.files import replacing, write_text
@@ -17,7 +18,7 @@ from tfadvmeta.data.image_set import ImageSet
 from tfadvmeta.data.images import pixel_file
 from tfadvmeta.errors import UserError
 
-_FORMAT = 2  # raise it when the same source would give other pixels
+_FORMAT = 3  # raise it when the same source would give other pixels, or another index
 _COMPUTED_FORMAT = 2  # raise it when the same pixels would give other arrays in `computed_once`
 
 
@@ -25,41 +26,40 @@ class Example(NamedTuple):
     class_name: str
     pixels: np.ndarray  # uint8 [size, size, 3]
     digest: bytes  # of the image as the source holds it, before resizing
+    pixel_depth: int | None = None  # of its set's 16-bit files
 
     @classmethod
-    def of(cls, class_name: str, pixels: np.ndarray, content: bytes) -> "Example":
-        return cls(class_name, pixels, hashlib.sha256(content).digest())
+    def of(cls, class_name: str, pixels: np.ndarray, content: bytes, pixel_depth: int | None = None) -> "Example":
+        return cls(class_name, pixels, hashlib.sha256(content).digest(), pixel_depth)
 
 
 class Source(NamedTuple):
-    """The images of one split, not yet decoded."""
+    """A source holds the images of one split, not yet decoded."""
 
-    place: str  # where they come from
     stamp: str  # changes whenever they do
     read: Callable[[int], Iterable[Example]]  # takes the image size
 
 
 class EmptySource(UserError):
-    """A split without images."""
+    """The split holds no images."""
 
 
 def cache_folder() -> Path:
-    if chosen := os.environ.get("TFADVMETA_CACHE"):
-        return Path(chosen).expanduser()
-    if sys.platform == "darwin":
-        return Path.home() / "Library" / "Caches" / "tfadvmeta"
-    return Path(
-        os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or Path.home() / ".cache", "tfadvmeta"
-    )
+    return Path(os.environ.get("TFADVMETA_CACHE") or platformdirs.user_cache_dir("tfadvmeta", False)).expanduser()
 
 
 def digest_of(value: Any) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
 
 
-def load_cached(source: Source, name: str, split: str, image_size: int) -> ImageSet:
-    """Decodes `source` unless the cache holds it as it now is."""
-    folder = cache_folder() / digest_of([source.place, split])
+def joined(sources: Collection[Source]) -> Source:
+    stamp = digest_of([source.stamp for source in sources])
+    return Source(stamp, lambda size: itertools.chain.from_iterable(source.read(size) for source in sources))
+
+
+def load_cached(key: Any, source: Source, name: str, split: str, image_size: int) -> ImageSet:
+    """Decodes `source` unless the cache holds it as it now is. It replaces an earlier version with the same `key`."""
+    folder = cache_folder() / digest_of([key, split])
     version = digest_of([_FORMAT, source.stamp])
     entry = folder / f"{version}-{image_size}"
     try:
@@ -94,7 +94,7 @@ def computed_once(image_set: ImageSet, kind: str, compute: Callable[[], np.ndarr
 
 
 def _open(entry: Path, name: str, split: str, size: int) -> ImageSet | None:
-    """None if the entry is absent or damaged."""
+    """Returns None if the entry is absent or damaged."""
     try:
         index = json.loads(entry.with_suffix(".json").read_bytes())
         labels = np.array(index["labels"], np.int32)
@@ -105,8 +105,8 @@ def _open(entry: Path, name: str, split: str, size: int) -> ImageSet | None:
             labels=labels,
             class_names=tuple(index["class_names"]),
             fingerprint=index["fingerprint"],
-            class_digests=tuple(index["class_digests"]),
-            image_digests=np.frombuffer(bytes.fromhex(index.get("image_digests", "")), ">u8"),
+            file_digests=np.frombuffer(bytes.fromhex(index["file_digests"]), ">u8"),
+            pixel_depth=index["pixel_depth"],
             file=pixel_file.PixelFile(entry.with_suffix(".u8"), size) if pixel_file.AVAILABLE else None,
             cache_entry=entry,
         )
@@ -115,35 +115,29 @@ def _open(entry: Path, name: str, split: str, size: int) -> ImageSet | None:
 
 
 def _drop_stale(folder: Path, version: str) -> None:
-    """Also clears the scratch files of a killed writer. A process that has a stale entry mapped keeps its pixels."""
+    """Deletes other versions, and a killed writer's scratch files. A process that has one open keeps its pixels."""
     for path in folder.iterdir():
         if path.name != "lock" and not path.name.startswith(version):
             path.unlink(missing_ok=True)
 
 
 def _write(entry: Path, examples: Iterable[Example]) -> None:
-    pixel_digest = hashlib.sha256()
-    names = []
-    image_digests = bytearray()
-    class_sums: dict[str, int] = {}
+    pixel_digest, file_digests, names, depth = hashlib.sha256(), bytearray(), [], None
     with replacing(entry.with_suffix(".u8")) as scratch, scratch.open("wb") as file:
         for example in examples:
             pixels = example.pixels.tobytes()
             file.write(pixels)
             pixel_digest.update(pixels)
             names.append(example.class_name)
-            image_digests += example.digest[:8]
-            # A sum does not depend on the files' order, and so not on their names.
-            class_sums[example.class_name] = class_sums.get(example.class_name, 0) + int.from_bytes(example.digest)
-        file.flush()
-        os.fsync(file.fileno())
-    label_of = {name: label for label, name in enumerate(sorted(class_sums))}
+            file_digests += example.digest[:8]
+            depth = depth or example.pixel_depth
+    label_of = {name: label for label, name in enumerate(sorted(set(names)))}
     labels = [label_of[name] for name in names]
     index = {
         "class_names": list(label_of),
-        "class_digests": [digest_of(class_sums[name]) for name in label_of],
         "fingerprint": digest_of([pixel_digest.hexdigest(), labels, list(label_of)]),
-        "image_digests": image_digests.hex(),
+        "file_digests": file_digests.hex(),
+        "pixel_depth": depth,
         "labels": labels,
     }
     write_text(entry.with_suffix(".json"), json.dumps(index))

@@ -1,4 +1,4 @@
-"""Tasks drawn from an image set: few-shot episodes, or chunks of plain images."""
+"""Few-shot episodes, drawn from an image set."""
 
 import dataclasses
 from typing import NamedTuple
@@ -57,7 +57,7 @@ class EpisodeSampler:
         )
 
     def rows(self, n: int) -> tuple[np.ndarray, np.ndarray]:
-        """Where in the image set episode n's support images and queries lie."""
+        """Returns the rows in the image set of episode n's support images, and those of its queries."""
         return self._draw(n)[1:3]
 
     def _draw(self, n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -70,35 +70,6 @@ class EpisodeSampler:
             drawn = np.array([[rng.choice(self._copies.get(row, [row])) for row in own] for own in drawn.tolist()])
         labels = np.arange(ways, dtype=np.int32).repeat(queries)
         return classes, drawn[:, :shots].ravel(), drawn[:, shots:].ravel()[order], labels[order]
-
-
-class ImageChunks:
-    """Every image once, in a seeded order, as episodes without support for an ordinary classifier.
-
-    `shape.queries` counts a whole chunk, not a class of it. The last chunk may be shorter.
-    """
-
-    def __init__(self, image_set: ImageSet, size: int, seed: int) -> None:
-        self.image_set, self.seed = image_set, seed
-        originals = image_set.originals
-        rows = np.arange(len(image_set.labels)) if originals is None else np.unique(originals[originals >= 0])
-        self.shape = EpisodeShape(ways=len(image_set.class_names), shots=0, queries=min(size, len(rows)))
-        self._order = np.random.default_rng(seed % 2**64).permutation(rows)
-
-    def __len__(self) -> int:
-        return -(-len(self._order) // self.shape.queries)
-
-    def __getitem__(self, n: int) -> Episode:
-        if not 0 <= n < len(self):
-            raise IndexError(f"chunk {n} of {len(self)}")
-        rows = self._order[n * self.shape.queries : (n + 1) * self.shape.queries]
-        return Episode(
-            support_images=self.image_set.pixels([]),
-            support_labels=np.empty(0, np.int32),
-            query_images=self.image_set.pixels(rows),
-            query_labels=self.image_set.labels[rows],
-            classes=np.arange(self.shape.ways, dtype=np.int32),
-        )
 
 
 def _check_enough_data(image_set: ImageSet, shape: EpisodeShape, classes: np.ndarray, counts: np.ndarray) -> None:

@@ -1,137 +1,122 @@
-"""From `--dataset` to images."""
+"""Loads the data set that `--dataset` names: a benchmark, a folder or a manifest, split by class or by image."""
 
 import contextlib
 import dataclasses
 import difflib
+import functools
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
 from tfadvmeta.common.files import public_name
-from tfadvmeta.data.benchmarks import corruptions, glyphs
-from tfadvmeta.data.benchmarks.finding import benchmark_source
-from tfadvmeta.data.benchmarks.image_benchmarks import IMAGE_BENCHMARKS
-from tfadvmeta.data.benchmarks.registry import BENCHMARKS
-from tfadvmeta.data.cache import load_cached
-from tfadvmeta.data.image_set import SPLITS, ImageSet, class_keys
-from tfadvmeta.data.image_splits import ImageSplits, listed_splits, load_part
+from tfadvmeta.data.benchmarks import glyphs
+from tfadvmeta.data.benchmarks.completeness import differences
+from tfadvmeta.data.benchmarks.finding import find_benchmark
+from tfadvmeta.data.benchmarks.registry import BENCHMARKS, CORRUPTED_CIFAR
+from tfadvmeta.data.image_set import SPLITS, ImageSet
 from tfadvmeta.data.images.files import file_source
 from tfadvmeta.data.layouts import manifests
 from tfadvmeta.data.layouts.folders import read_folder, why_no_labels
-from tfadvmeta.data.layouts.listing import SPLIT_SPELLINGS, UNSPLIT, Listing, MissingSplit, pooled, select_split
+from tfadvmeta.data.layouts.listing import SPLIT_SPELLINGS, UNSPLIT, Listing, pooled, select_split
 from tfadvmeta.data.layouts.packed import why_unread
 from tfadvmeta.data.layouts.walking import data_folder
+from tfadvmeta.data.splitting import Splits, load_part, split_by_image
 from tfadvmeta.errors import UserError
-
-__all__ = [
-    "MissingSplit",
-    "absolute_dataset",
-    "class_keys",
-    "default_image_size",
-    "has_class_split",
-    "is_flat",
-    "is_named",
-    "load_images",
-    "load_split",
-    "require_findable",
-]
 
 MAX_IMAGE_SIZE = 1024
 _PATH_IMAGE_SIZE = 84
-_IMAGE_SIZES = {glyphs.NAME: glyphs.IMAGE_SIZE, corruptions.NAME: corruptions.IMAGE_SIZE} | {
-    known.name: known.image_size for known in (*BENCHMARKS.values(), *(b.origin for b in IMAGE_BENCHMARKS.values()))
-}
 
 
 def is_named(dataset: str) -> bool:
-    """True for a benchmark or the embedded set, False for a path."""
-    return dataset in _IMAGE_SIZES
+    """Returns True for a benchmark or the embedded set, and False for a path."""
+    return dataset in BENCHMARKS
 
 
 def has_class_split(dataset: str) -> bool:
-    """False for a benchmark that is only split by image."""
-    return dataset in BENCHMARKS or dataset not in (*IMAGE_BENCHMARKS, corruptions.NAME)
+    """Returns False for a benchmark that is only split by image."""
+    return not (is_named(dataset) and BENCHMARKS[dataset].class_names)
 
 
 def is_flat(dataset: str, data_dir: str | None) -> bool:
-    """True for a folder or manifest that brings no splits of its own."""
-    return not is_named(dataset) and UNSPLIT in _read_path(dataset, data_folder(data_dir))[1].splits
-
-
-def require_findable(dataset: str, data_dir: str | None) -> None:
-    """Reads nothing, so that a mistyped name can be reported before TensorFlow is imported."""
-    absolute_dataset(dataset, data_dir)
+    """Returns True for a folder or manifest that brings no splits of its own."""
+    with _reading():
+        return not is_named(dataset) and UNSPLIT in _read_path(dataset, data_folder(data_dir))[1].splits
 
 
 def absolute_dataset(dataset: str, data_dir: str | None) -> str:
-    """Returns a benchmark's name as it is, and for a path the absolute path at which it was found."""
+    """Returns a benchmark's name as it is, and for a path the absolute path at which it was found. It reads nothing."""
     folder = data_folder(data_dir)
     with _reading():
         return dataset if is_named(dataset) else str(_find_path(dataset, folder).absolute())
 
 
 def default_image_size(dataset: str) -> int:
-    return _IMAGE_SIZES.get(dataset, _PATH_IMAGE_SIZE)
+    return BENCHMARKS[dataset].image_size if is_named(dataset) else _PATH_IMAGE_SIZE
 
 
 def load_split(
-    dataset: str, split: str, *, data_dir: str | None, image_size: int, faithful: bool = True, disjoint: bool = True
+    dataset: str,
+    split: str,
+    *,
+    data_dir: str | None,
+    image_size: int,
+    by_image: bool = False,
+    disjoint: bool = True,
+    near_copies: bool = True,
 ) -> ImageSet:
-    """A split by class: train, val, test or all. Raises MissingSplit if the set lacks it, else UserError.
+    """Returns the split train, val, test or all. Raises MissingSplit if the set lacks it, and UserError otherwise.
 
-    Unless `faithful`, a path is decoded as benchmarks are, which is what runs from release 0.1 were trained on.
-    With `disjoint`, which training needs, a set whose splits share classes is refused.
+    Splits are by class, and with `disjoint`, which training needs, a set whose splits share classes is refused.
+    With `by_image`, all splits have the same classes and label numbers. One that is held out of a user's images
+    then keeps exact copies together, and with `near_copies` near ones too.
     """
-    split = _checked(split, image_size)
-    if not has_class_split(dataset):
-        hint = "; cifar_fs and fc100 split it by class" if dataset == "cifar100" else ""
-        raise UserError(
-            f"--dataset={dataset} has no split by class for few-shot tasks; it is for ordinary classifiers, "
-            f"which finetune makes{hint}"
-        )
-    if dataset == glyphs.NAME:
-        return load_cached(glyphs.glyph_source(split), dataset, split, image_size)
-    if benchmark := BENCHMARKS.get(dataset):
-        with _reading():
-            source = benchmark_source(benchmark, split, data_folder(data_dir))
-        # CIFAR-FS and FC100 may come from one place, and must not take each other for stale.
-        image_set = load_cached(source._replace(place=f"{dataset} {source.place}"), dataset, split, image_size)
-        return dataclasses.replace(image_set, note=benchmark.note(image_set))
-    place, listing = _read_path(dataset, data_folder(data_dir))
-    classes = select_split(listing.splits, split, place, disjoint)
-    source = file_source(place, classes, faithful=faithful, whole=pooled(listing.splits.values()))
-    return dataclasses.replace(load_cached(source, _public_name(dataset), split, image_size), note=listing.note)
-
-
-def load_images(
-    dataset: str, split: str, *, data_dir: str | None, image_size: int, faithful: bool = True, near_copies: bool = True
-) -> ImageSet:
-    """As `load_split`, but a split by image: all splits have the same classes and label numbers."""
-    split = _checked(split, image_size)
-    with _reading():
-        splits, note = _find_image_splits(dataset, data_folder(data_dir), faithful)
-    image_set = load_part(
-        splits._replace(near_copies=near_copies and not is_named(dataset)), _public_name(dataset), split, image_size
-    )
-    if benchmark := IMAGE_BENCHMARKS.get(dataset):
-        note = benchmark.note(splits, image_set)
-    return dataclasses.replace(image_set, note=note)
-
-
-def _checked(split: str, image_size: int) -> str:
-    """The split's usual spelling."""
     split = SPLIT_SPELLINGS.get(split, split)
     if split not in (*SPLITS, UNSPLIT):
         raise UserError(f"--split={split}: choose from {', '.join(SPLITS)}, {UNSPLIT}")
     if not 1 <= image_size <= MAX_IMAGE_SIZE:
         raise UserError(f"--image_size={image_size}: must be from 1 to {MAX_IMAGE_SIZE}")
-    return split
+    _require_kind_of_split(dataset, by_image)
+    with _reading():
+        splits = _find_splits(dataset, split, data_dir, by_image, disjoint)
+    # The name goes into results, so it hides where a folder is, yet must not make the folder pass for a benchmark.
+    name, benchmark = public_name(dataset), BENCHMARKS.get(dataset)
+    name = f"./{name}" if is_named(name) and not benchmark else name
+    image_set = load_part(splits, name, split, image_size, near_copies and not benchmark)
+    note = differences(benchmark, splits, image_set) if benchmark and benchmark.download else splits.note
+    return dataclasses.replace(image_set, note=note)
 
 
-def _public_name(dataset: str) -> str:
-    """The name goes into results, so it hides where a folder is, yet must not make the folder pass for a benchmark."""
-    name = public_name(dataset)
-    return f"./{name}" if is_named(name) and not is_named(dataset) else name
+load_images = functools.partial(load_split, by_image=True)
+
+
+def _require_kind_of_split(dataset: str, by_image: bool) -> None:
+    if not (by_image or has_class_split(dataset)):
+        hint = "; cifar_fs and fc100 split it by class" if dataset == "cifar100" else ""
+        raise UserError(
+            f"--dataset={dataset} has no split by class for few-shot tasks; it is for ordinary classifiers, "
+            f"which finetune makes{hint}"
+        )
+    if dataset == CORRUPTED_CIFAR:
+        raise UserError(f"--dataset={dataset} holds test images only, for evaluate; train on cifar10")
+    ordinary = [name for name, benchmark in BENCHMARKS.items() if "train" in benchmark.split_sizes]
+    if by_image and is_named(dataset) and dataset not in ordinary:
+        raise UserError(
+            f"--dataset={dataset} is split by class, for few-shot tasks; an ordinary classifier takes "
+            f"{', '.join(ordinary)}, a folder or a CSV file"
+        )
+
+
+def _find_splits(dataset: str, split: str, data_dir: str | None, by_image: bool, disjoint: bool) -> Splits:
+    if dataset == glyphs.NAME:
+        return Splits(dataset, {split: glyphs.glyph_source(split)})
+    if is_named(dataset):
+        splits = find_benchmark(BENCHMARKS[dataset], split, data_folder(data_dir), by_image)
+        return splits._replace(benchmark=dataset)
+    place, listing = _read_path(dataset, data_folder(data_dir), class_lists=not by_image)
+    if by_image:
+        return split_by_image(place, listing.splits)._replace(note=listing.note)
+    source = file_source(select_split(listing.splits, split, place, disjoint), pooled(listing.splits.values()))
+    return Splits(place, {split: source}, note=listing.note)
 
 
 @contextlib.contextmanager
@@ -142,33 +127,13 @@ def _reading() -> Iterator[None]:
         raise UserError(f"{error.filename}: {error.strerror}") from None
 
 
-def _find_image_splits(dataset: str, data_dir: Path, faithful: bool) -> tuple[ImageSplits, str]:
-    """Also returns the note on what was left out."""
-    if dataset in IMAGE_BENCHMARKS:
-        return IMAGE_BENCHMARKS[dataset].find(data_dir), ""
-    if dataset == corruptions.NAME:
-        raise UserError(f"--dataset={dataset} holds test images only, for evaluate; train on cifar10")
-    if is_named(dataset):
-        raise UserError(
-            f"--dataset={dataset} is split by class, for few-shot tasks; an ordinary classifier takes "
-            f"{', '.join(IMAGE_BENCHMARKS)}, a folder or a CSV file"
-        )
-    place, listing = _read_path(dataset, data_dir, class_lists=False)
-    whole = pooled(listing.splits.values())
-    sources = {
-        split: file_source(place, part, faithful=faithful, whole=whole) for split, part in listing.splits.items()
-    }
-    return listed_splits(place, listing.splits)._replace(sources=sources), listing.note
-
-
 def _read_path(dataset: str, data_dir: Path, class_lists: bool = True) -> tuple[str, Listing]:
-    with _reading():
-        path = _find_path(dataset, data_dir)
-        # A manifest that is a link lists the images beside the link.
-        path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
-        listing = read_folder(path, class_lists=class_lists) if path.is_dir() else manifests.read_manifest(path)
-        if not listing.splits:
-            raise UserError(f"{path}: {why_no_labels(path)}")
+    path = _find_path(dataset, data_dir)
+    # A manifest that is a link lists the images beside the link.
+    path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+    listing = read_folder(path, class_lists=class_lists) if path.is_dir() else manifests.read_manifest(path)
+    if not listing.splits:
+        raise UserError(f"{path}: {why_no_labels(path)}")
     return str(path), listing
 
 
@@ -183,6 +148,6 @@ def _find_path(dataset: str, data_dir: Path) -> Path:
             raise UserError(f"--dataset={dataset}: expected a folder or a CSV file; {cause}")
         if path.is_symlink():
             raise UserError(f"--dataset={dataset}: the link leads to nothing, or back to itself")
-    close = difflib.get_close_matches(dataset.lower(), _IMAGE_SIZES, n=1)
-    hint = f"did you mean {close[0]}?" if close else f"the names are {', '.join(_IMAGE_SIZES)}"
+    close = difflib.get_close_matches(dataset.lower(), BENCHMARKS, n=1)
+    hint = f"did you mean {close[0]}?" if close else f"the names are {', '.join(BENCHMARKS)}"
     raise UserError(f"--dataset={dataset}: no such benchmark, folder or file; {hint}")

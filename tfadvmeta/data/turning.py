@@ -1,4 +1,4 @@
-"""More classes from the same images: a class that is turned counts as a new one."""
+"""Makes more classes from the same images, by counting a class that is turned as a new one."""
 
 import numpy as np
 

@@ -1,4 +1,7 @@
-"""The binary downloads of CIFAR and STL-10, whose images are records rather than files."""
+"""The binary downloads of CIFAR and STL-10, whose images are records rather than files.
+
+A reader returns the images of `classes` in each official split, or None if `root` does not hold the download.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -18,13 +21,6 @@ _CIFAR_100_RECORD = np.dtype([("coarse_label", np.uint8), *_CIFAR_10_RECORD.desc
 _STL_10_RECORD = np.dtype((np.uint8, (3, 96, 96)))
 
 
-def cifar_source(root: Path, classes: Collection[str]) -> Source | None:
-    """Some classes of CIFAR-100, from both its splits. None if `root` does not hold the download."""
-    if not (names_file := find(root, "fine_label_names.txt")):
-        return None
-    return _cifar(names_file, ["train.bin", "test.bin"], _CIFAR_100_RECORD, classes)
-
-
 def read_cifar100(root: Path, classes: Collection[str]) -> dict[str, Source] | None:
     if not (names_file := find(root, "fine_label_names.txt")):
         return None
@@ -39,7 +35,7 @@ def read_cifar10(root: Path, classes: Collection[str]) -> dict[str, Source] | No
 
 
 def read_stl10(root: Path, classes: Collection[str]) -> dict[str, Source] | None:
-    """Without its unlabelled images."""
+    """The unlabelled images are left out."""
     if not (found := find(root, "train_X.bin")):
         return None
     return {split: _stl10(found.parent, split, classes) for split in ("train", "test")}
@@ -59,7 +55,7 @@ def _cifar(names_file: Path, files: Sequence[str], record_type: np.dtype, classe
                     yield Example.of(name, resized(image, size), record["planes"].tobytes())
 
     stamp = digest_of([stamp_files([str(path) for path in (names_file, *parts)]), sorted(classes)])
-    return Source(str(names_file.parent), stamp, read)
+    return Source(stamp, read)
 
 
 def _stl10(folder: Path, split: str, classes: Collection[str]) -> Source:
@@ -79,7 +75,7 @@ def _stl10(folder: Path, split: str, classes: Collection[str]) -> Source:
             # Each plane is stored column by column.
             yield Example.of(names[label - 1], resized(Image.fromarray(planes.T), size), planes.tobytes())
 
-    return Source(str(folder), stamp_files(map(str, files)), read)
+    return Source(stamp_files(map(str, files)), read)
 
 
 def _records(path: Path, record_type: np.dtype) -> Iterator[np.ndarray]:

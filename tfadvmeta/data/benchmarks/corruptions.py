@@ -9,19 +9,18 @@ import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
-from tfadvmeta.data.benchmarks.image_benchmarks import IMAGE_BENCHMARKS
+from tfadvmeta.data.benchmarks.registry import BENCHMARKS, CORRUPTED_CIFAR
 from tfadvmeta.data.benchmarks.tfds_source import find_prepared, prepare, tfds_home, tfds_source
 from tfadvmeta.data.cache import Example, Source, load_cached
 from tfadvmeta.data.image_set import ImageSet
-from tfadvmeta.data.image_splits import renumbered
 from tfadvmeta.data.images.decoding import resized
 from tfadvmeta.data.images.files import stamp_files
 from tfadvmeta.data.layouts.listing import UNSPLIT
 from tfadvmeta.data.layouts.walking import data_folder, levels
+from tfadvmeta.data.splitting import renumbered
 from tfadvmeta.errors import UserError
 
-NAME = "cifar10_c"
-IMAGE_SIZE = 32
+NAME = CORRUPTED_CIFAR
 CORE = (
     *("gaussian_noise", "shot_noise", "impulse_noise", "defocus_blur", "glass_blur", "motion_blur", "zoom_blur"),
     *("snow", "frost", "fog", "brightness", "contrast", "elastic_transform", "pixelate", "jpeg_compression"),
@@ -30,12 +29,11 @@ EXTRA = ("gaussian_blur", "saturate", "spatter", "speckle_noise")
 SEVERITIES = (1, 2, 3, 4, 5)
 Corruption = tuple[str, int]  # its name and severity
 
-_CIFAR_10 = IMAGE_BENCHMARKS["cifar10"]
-_CLASSES = _CIFAR_10.origin.classes(UNSPLIT)
+_CLASSES, _TEST_IMAGES = BENCHMARKS[NAME].class_names, BENCHMARKS[NAME].split_sizes["test"]
 _TFDS_NAMES = {"glass_blur": "frosted_glass_blur", "elastic_transform": "elastic"}
 _IN_TFDS = {
     (name, severity): dataclasses.replace(
-        _CIFAR_10.origin, tfds=f"cifar10_corrupted/{_TFDS_NAMES.get(name, name)}_{severity}", numbered=True
+        BENCHMARKS[NAME], tfds=f"cifar10_corrupted/{_TFDS_NAMES.get(name, name)}_{severity}", numbered=True
     )
     for name in CORE + EXTRA
     for severity in SEVERITIES
@@ -43,44 +41,39 @@ _IN_TFDS = {
 
 
 def load_corrupted(*, data_dir: str | None, image_size: int) -> dict[Corruption, ImageSet]:
-    """All that are present, the core ones first. A row shows the same test image in each."""
+    """Returns the corruptions that are present, the core ones first. A row shows the same test image in each."""
     root = data_folder(data_dir)
     if not root.is_dir():
         raise UserError(f"--data_dir={root}: no such folder")
     sources = _array_sources(root) or _tfds_sources(root)
     progress = tqdm(sources.items(), desc="Reading CIFAR-10-C", unit="set", delay=1, leave=False, disable=None)
-    loaded = {key: _load(key, source, image_size) for key, source in progress}
-    (first, first_set), *others = loaded.items()
-    for key, image_set in others:
-        if not np.array_equal(image_set.labels, first_set.labels):
-            raise UserError(f"{sources[key].place} and {sources[first].place} hold other images; fetch both again")
+    loaded: dict[Corruption, ImageSet] = {}
+    for key, (path, source) in progress:
+        image_set = renumbered(load_cached([str(path), key], source, NAME, "test", image_size), _CLASSES)
+        found, first = len(image_set.labels), next(iter(sources))
+        note = f"{found:,} of {_TEST_IMAGES:,} test images" if found < _TEST_IMAGES else ""
+        loaded[key] = dataclasses.replace(image_set, note=note)
+        if not np.array_equal(image_set.labels, loaded[first].labels):
+            raise UserError(f"{path} and {sources[first][0]} hold other images; fetch both again")
     return loaded
 
 
-def _load(key: Corruption, source: Source, image_size: int) -> ImageSet:
-    image_set = load_cached(source._replace(place=f"{source.place} {key}"), NAME, "test", image_size)
-    found, whole = len(image_set.labels), _CIFAR_10.sizes["test"]
-    note = f"{found:,} of {whole:,} test images" if found < whole else ""
-    return dataclasses.replace(renumbered(image_set, _CLASSES), note=note)
-
-
-def _array_sources(root: Path) -> dict[Corruption, Source]:
+def _array_sources(root: Path) -> dict[Corruption, tuple[Path, Source]]:
+    found = {}
     homes = [home for home in (root / NAME, root / "CIFAR-10-C") if home.is_dir()]
     for folder in (*(folder for home in homes for level in levels(home) for folder in level), root):
-        paths = {name: path for name in CORE + EXTRA if (path := folder / f"{name}.npy").exists()}
-        if paths:
-            labels = folder / "labels.npy"
-            return {
-                (name, severity): Source(
-                    str(path), stamp_files([str(path), str(labels)]), functools.partial(_read, path, labels, severity)
-                )
-                for name, path in paths.items()
-                for severity in SEVERITIES
-            }
-    return {}
+        labels = folder / "labels.npy"
+        for name in CORE + EXTRA:
+            if (path := folder / f"{name}.npy").exists():
+                stamp = stamp_files([str(path), str(labels)])
+                for severity in SEVERITIES:
+                    found[name, severity] = path, Source(stamp, functools.partial(_read, path, labels, severity))
+        if found:
+            break
+    return found
 
 
-def _tfds_sources(root: Path) -> dict[Corruption, Source]:
+def _tfds_sources(root: Path) -> dict[Corruption, tuple[Path, Source]]:
     for folder in (root, tfds_home()):
         found = {key: path for key, origin in _IN_TFDS.items() if (path := find_prepared(origin, folder))}
         if found:
@@ -91,7 +84,7 @@ def _tfds_sources(root: Path) -> dict[Corruption, Source]:
             "and unpack it there"
         )
         found = {key: prepare(origin, by_hand) for key, origin in _IN_TFDS.items()}
-    return {key: tfds_source(_IN_TFDS[key], UNSPLIT, path) for key, path in found.items()}
+    return {key: (path, tfds_source(_IN_TFDS[key], UNSPLIT, path)) for key, path in found.items()}
 
 
 def _read(path: Path, labels_path: Path, severity: int, size: int) -> Iterator[Example]:

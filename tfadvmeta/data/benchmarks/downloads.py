@@ -1,23 +1,26 @@
-"""Benchmarks as their makers ship them, where that is not class folders. A reader returns None if it finds nothing."""
+"""Benchmarks as their makers ship them, where that is not class folders.
+
+A reader returns None if `root` does not hold the download. With `by_image`, it lists the official splits by image.
+"""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from tfadvmeta.common.files import read_text
 from tfadvmeta.data.image_set import SPLITS
-from tfadvmeta.data.layouts.listing import UNSPLIT, Box, Classes, Listing
+from tfadvmeta.data.layouts.listing import UNSPLIT, Classes, Listing, pooled
 from tfadvmeta.data.layouts.manifests import csv_rows
 from tfadvmeta.errors import UserError
 
 
 def find(root: Path, name: str) -> Path | None:
-    """`name` in `root`, or one level down, where unpacking an archive leaves it."""
+    """Looks for `name` in `root`, and then one level down, where unpacking an archive leaves it."""
     return root / name if (root / name).exists() else min(root.glob(f"*/{name}"), default=None)
 
 
-def read_flower(root: Path) -> Listing | None:
+def read_flower(root: Path, by_image: bool) -> Listing | None:
     if not (labels := find(root, "imagelabels.mat")):
         return None
     images = _require(root, "jpg")
@@ -26,8 +29,9 @@ def read_flower(root: Path) -> Listing | None:
         return _listing((f"{label:03d}", images / f"image_{number:05d}.jpg") for number, label in numbered)
 
 
-def read_cub_by_image(root: Path) -> Listing | None:
-    if not (split_file := find(root, "train_test_split.txt")):
+def read_cub(root: Path, by_image: bool) -> Listing | None:
+    """The split by class needs only the class folders, which are read as any others are."""
+    if not (by_image and (split_file := find(root, "train_test_split.txt"))):
         return None
     is_train = dict(_pairs(split_file))
     files: dict[str, list[tuple[str, Path]]] = {"train": [], "test": []}
@@ -38,21 +42,17 @@ def read_cub_by_image(root: Path) -> Listing | None:
     return Listing({split: _classes(listed) for split, listed in files.items()})
 
 
-def read_cars(root: Path) -> Listing | None:
-    """The cross-domain benchmark uses only the training images, uncropped."""
-    if not (annotations := find(root, "devkit/cars_train_annos.mat")):
-        return None
-    return _listing(_cars(root, "cars_train", annotations, annotations.with_name("cars_meta.mat")))
-
-
-def read_cars_by_image(root: Path) -> Listing | None:
+def read_cars(root: Path, by_image: bool) -> Listing | None:
+    """The cross-domain benchmark, which is split by class, uses only the training images, uncropped."""
     if not (train := find(root, "devkit/cars_train_annos.mat")):
         return None
+    meta = train.with_name("cars_meta.mat")
+    if not by_image:
+        return _listing(_cars(root, "cars_train", train, meta))
     # The test labels were published apart from the devkit, whose own list of test images has none.
     name = "cars_test_annos_withlabels.mat"
     if not (test := find(root, name) or find(root, f"devkit/{name}")):
         raise UserError(f"{root} lacks the labels of the test images; put {name} there")
-    meta = train.with_name("cars_meta.mat")
     annotations = {"train": train, "test": test}
     return Listing({split: _classes(_cars(root, f"cars_{split}", path, meta)) for split, path in annotations.items()})
 
@@ -67,35 +67,24 @@ def _cars(root: Path, folder: str, annotations: Path, meta: Path) -> list[tuple[
         return [(str(names[int(row["class"]) - 1]), images / row["fname"]) for row in rows]
 
 
-def read_aircraft(root: Path) -> Listing | None:
-    """Cropped to the aircraft, as in Meta-Dataset, which also removes the copyright banner."""
-    if not (box_file := _aircraft_boxes(root)):
+def read_aircraft(root: Path, by_image: bool) -> Listing | None:
+    """The split by class is cropped to the aircraft, as in Meta-Dataset. The official task gives its test no boxes."""
+    if not (box_file := find(root, "data/images_box.txt") or find(root, "images_box.txt")):
         return None
-    boxes = {}
+    images, splits, boxes = box_file.parent / "images", {}, {}
+    for split in SPLITS:
+        variants = _pairs(box_file.with_name(f"images_variant_{split}.txt"))
+        splits[split] = _classes((variant, images / f"{image}.jpg") for image, variant in variants)
+    if by_image:
+        return Listing(splits)
     with _parsing(box_file):
         for image, corners in _pairs(box_file):
             left, top, right, bottom = map(int, corners.split())  # inclusive, counted from 1
-            boxes[str(box_file.parent / "images" / f"{image}.jpg")] = (left - 1, top - 1, right, bottom)
-    return _listing((file for split in SPLITS for file in _aircraft(box_file.parent, split)), boxes)
+            boxes[str(images / f"{image}.jpg")] = (left - 1, top - 1, right, bottom)
+    return Listing({UNSPLIT: pooled(splits.values())}, boxes)
 
 
-def read_aircraft_by_image(root: Path) -> Listing | None:
-    """Uncropped: the official task gives no boxes for its test images."""
-    if not (box_file := _aircraft_boxes(root)):
-        return None
-    return Listing({split: _classes(_aircraft(box_file.parent, split)) for split in SPLITS})
-
-
-def _aircraft_boxes(root: Path) -> Path | None:
-    return find(root, "data/images_box.txt") or find(root, "images_box.txt")
-
-
-def _aircraft(folder: Path, split: str) -> list[tuple[str, Path]]:
-    variants = _pairs(folder / f"images_variant_{split}.txt")
-    return [(variant, folder / "images" / f"{image}.jpg") for image, variant in variants]
-
-
-def read_isic(root: Path) -> Listing | None:
+def read_isic(root: Path, by_image: bool) -> Listing | None:
     if not (truth := find(root, "ISIC2018_Task3_Training_GroundTruth.csv")):
         return None
     images = _require(root, "ISIC2018_Task3_Training_Input")
@@ -106,19 +95,16 @@ def read_isic(root: Path) -> Listing | None:
         )
 
 
-def _listing(files: Iterable[tuple[str, Path]], boxes: Mapping[str, Box] | None = None) -> Listing:
-    return Listing({UNSPLIT: _classes(files)}, boxes or {})
+def _listing(files: Iterable[tuple[str, Path]]) -> Listing:
+    return Listing({UNSPLIT: _classes(files)})
 
 
 def _classes(files: Iterable[tuple[str, Path]]) -> Classes:
-    classes: Classes = {}
-    for name, path in files:
-        classes.setdefault(name, []).append(str(path))
-    return classes
+    return pooled({name: [str(path)]} for name, path in files)
 
 
 def _pairs(path: Path) -> list[tuple[str, str]]:
-    """The first word of each line, and the rest."""
+    """Returns the first word of each line, and the rest of the line."""
     with _parsing(path):
         pairs = (line.split(maxsplit=1) for line in read_text(path).splitlines() if line.strip())
         return [(first, rest.strip()) for first, rest in pairs]

@@ -31,7 +31,7 @@ _NOISE = 0.04
 
 def glyph_source(split: str) -> Source:
     stamp = digest_of([_VERSION, metadata.version("matplotlib"), metadata.version("pillow")])
-    return Source(NAME, stamp, functools.partial(_draw_split, split))
+    return Source(stamp, functools.partial(_draw_split, split))
 
 
 def _draw_split(split: str, size: int) -> Iterator[Example]:
@@ -45,7 +45,7 @@ def _draw_split(split: str, size: int) -> Iterator[Example]:
 
 @functools.cache
 def distinct_shapes() -> dict[str, list[Image.Image]]:
-    """Each class's shape in every font that has it, by Unicode name. Mirror images count as look-alikes."""
+    """Returns each class's shape in every font that has it, by Unicode name. Mirror images count as look-alikes."""
     fonts = _fonts()
     shapes: dict[str, list[Image.Image]] = {}
     kept = np.empty((0, 16 * 16), np.float32)
@@ -81,7 +81,7 @@ def _fonts() -> list[tuple[ImageFont.FreeTypeFont, set[int]]]:
 
 
 def _shape(character: str, font: ImageFont.FreeTypeFont) -> Image.Image | None:
-    """Centred, and scaled to one size. None for a speck or a rule."""
+    """Returns the character centred and scaled to one size, or None for a speck or a rule."""
     page = Image.new("L", (2 * _CANVAS, 2 * _CANVAS))
     ImageDraw.Draw(page).text((_CANVAS, _CANVAS), character, fill=255, font=font, anchor="mm")
     left, top, right, bottom = page.getbbox() or (0, 0, 0, 0)
@@ -92,7 +92,7 @@ def _shape(character: str, font: ImageFont.FreeTypeFont) -> Image.Image | None:
 
 
 def _thumbnail(shape: Image.Image) -> np.ndarray:
-    """Zero mean and unit length, so that a dot product is a correlation."""
+    """Returns a thumbnail of zero mean and unit length, so that a dot product is a correlation."""
     small = shape.resize((16, 16), Image.Resampling.BOX, box=(6, 6, _CANVAS - 6, _CANVAS - 6))
     values = np.asarray(small.filter(ImageFilter.GaussianBlur(1)), np.float32)
     values -= values.mean()
@@ -100,7 +100,7 @@ def _thumbnail(shape: Image.Image) -> np.ndarray:
 
 
 def _distorted(shape: Image.Image, rng: np.random.Generator) -> np.ndarray:
-    """The ink's coverage, float [size, size], after a random turn, stretch, shear and shift."""
+    """Returns the ink's coverage, float [size, size], after a random turn, stretch, shear and shift."""
     angle, shear = rng.uniform(-0.25, 0.25, 2)
     turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
     matrix = turn @ np.array([[rng.uniform(0.9, 1.2), shear], [0, rng.uniform(0.9, 1.2)]])

@@ -14,7 +14,7 @@ from tfadvmeta.errors import UserError
 
 
 def find_prepared(benchmark: Benchmark, tfds_dir: Path) -> Path | None:
-    """The newest version that TFDS has finished preparing under `tfds_dir`."""
+    """Returns the newest version that TFDS has finished preparing under `tfds_dir`, if any."""
     versions = [info.parent for info in (tfds_dir / benchmark.tfds).glob("*/dataset_info.json")]
     finished = [folder for folder in versions if folder.name.replace(".", "").isdigit()]
     return max(finished, key=lambda folder: [int(part) for part in folder.name.split(".")], default=None)
@@ -45,15 +45,15 @@ def tfds_source(benchmark: Benchmark, split: str, prepared: Path, parts: Sequenc
     def read(size: int) -> Iterator[Example]:
         for name, content in _encoded_images(benchmark, prepared, parts):
             if name in wanted:
-                pixels = decode_image(content, size, name=f"{prepared}: an image of {name}", faithful=False)
+                pixels = decode_image(content, size, name=f"{prepared}: an image of {name}", ignore_profile=True)
                 yield Example.of(name, pixels, content)
 
     stamp = digest_of([stamp_files(sorted(map(str, prepared.iterdir()))), wanted])
-    return Source(str(prepared.resolve()), stamp, read)
+    return Source(stamp, read)
 
 
 def _encoded_images(benchmark: Benchmark, prepared: Path, parts: Sequence[str]) -> Iterator[tuple[str | None, bytes]]:
-    """Left encoded, so that they are decoded exactly as files are."""
+    """Yields the images still encoded, so that they are decoded exactly as files are."""
     tfds = _import_tfds(f"{prepared} needs TensorFlow Datasets")
     try:
         builder = tfds.builder_from_directory(prepared)

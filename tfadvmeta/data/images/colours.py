@@ -1,4 +1,4 @@
-"""Any colour mode, bit depth and profile to 8-bit sRGB."""
+"""Converts any colour mode, bit depth and profile to 8-bit sRGB."""
 
 import functools
 import io
@@ -29,7 +29,7 @@ def eight_bit(values: np.ndarray, depth: int | None = None) -> np.ndarray:
 
 
 def as_rgb(image: Image.Image, profile: bytes | None) -> Image.Image:
-    """With any transparency laid over white."""
+    """Returns the image in 8-bit sRGB, with any transparency laid over white."""
     if image.mode == "F":
         raise ValueError("floating-point pixels have no fixed range; save it with 8 or 16 bits a channel")
     if image.mode.startswith("I"):
@@ -68,7 +68,7 @@ def _eight_bit_grey(image: Image.Image) -> Image.Image:
 
 @functools.lru_cache(maxsize=16)
 def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """None for a profile that changes nothing, and for one that viewers ignore too: broken, or of another mode."""
+    """Returns None for a profile that changes nothing, or that viewers ignore as broken or of another mode."""
     try:
         source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
         if source.profile.xcolor_space != _PROFILE_SPACES[mode]:

@@ -1,4 +1,4 @@
-"""Image files to square RGB pixels."""
+"""Decodes image files to square RGB pixels."""
 
 import contextlib
 import io
@@ -50,7 +50,7 @@ def is_image_name(name: str) -> bool:
 
 
 def has_image_header(path: str) -> bool:
-    """Whatever the file is called."""
+    """Returns whether the file begins as an image does, whatever it is called."""
     try:
         with Path(path).open("rb") as file, _open(file):
             return True
@@ -71,12 +71,12 @@ def read_bytes(path: str | os.PathLike[str]) -> bytes:
 
 
 def read_image(path: str | os.PathLike[str], size: int, depth: int | None = None) -> np.ndarray:
-    """uint8 [size, size, 3]. `depth` is the `shared_depth` of the images that this one will be compared with."""
+    """Returns uint8 [size, size, 3]. `depth` is the `shared_depth` of the images that it will be compared with."""
     return decode_image(read_bytes(path), size, name=str(path), set_depth=lambda: depth)
 
 
 def is_deep_file(path: str) -> bool:
-    """True for a 16-bit PNG or TIFF file. A file that cannot be read is left for its decoding to report."""
+    """Returns whether it is a 16-bit PNG or TIFF file. One that cannot be read is left for decoding to report."""
     with contextlib.suppress(Image.DecompressionBombError, *DECODER_ERRORS), Path(path).open("rb") as file:
         image = Image.open(file, formats=("PNG", "TIFF"))
         return image.width * image.height <= MAX_PIXELS and is_deep(image)
@@ -109,17 +109,16 @@ def shared_depth(paths: Iterable[str]) -> int | None:
 def decode_image(
     content: bytes,
     size: int,
-    *,
     name: str,
     box: Box | None = None,
-    faithful: bool = True,
+    ignore_profile: bool = False,
     set_depth: Callable[[], int | None] = lambda: None,
 ) -> np.ndarray:
-    """uint8 [size, size, 3] in sRGB, upright, with any transparency laid over white. `name` is the file's.
+    """Returns uint8 [size, size, 3] in sRGB, upright, with any transparency laid over white. `name` is the file's.
 
-    Unless `faithful`, the colour profile is ignored, and a reduced JPEG keeps its rounded-up sides, which moves it by
-    under a quarter of a pixel. Those are the benchmarks' pixels, by whose fingerprints runs and results are matched.
-    A 16-bit file then also spans all 16 bits. Otherwise `set_depth` is asked for the `shared_depth` of its set.
+    For a 16-bit file, `set_depth` is asked for the `shared_depth` of its set. With `ignore_profile`, values are taken
+    as they are stored: the colour profile is ignored, a 16-bit file spans all 16 bits, and a reduced JPEG keeps its
+    rounded-up sides. Those are the benchmarks' pixels, by whose fingerprints runs and results are matched.
     """
     if name.lower().endswith(UNSUPPORTED_SUFFIXES):
         raise UserError(f"{name}: camera raw and JPEG XL files are not read; export it as JPEG or PNG")
@@ -128,13 +127,13 @@ def decode_image(
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             extent = None if box else _reduce(image, size)  # a box is in full-size pixels
-            deep = read_deep(image, content) if faithful and is_deep(image) else None
+            deep = read_deep(image, content) if not ignore_profile and is_deep(image) else None
             image.load()
             turn = upright_turn(image)
             depth = _depth(deep, set_depth()) if deep else 16
             scaled = deep.as_image(depth, white_is_zero(image)) if deep and depth < 16 else image
-            rgb = as_rgb(scaled, image.info.get("icc_profile") if faithful else None)
-            if faithful and extent:
+            rgb = as_rgb(scaled, None if ignore_profile else image.info.get("icc_profile"))
+            if extent and not ignore_profile:
                 rgb = Image.fromarray(resized(rgb, size, extent))
             rgb = rgb if turn is None else rgb.transpose(turn)
             return resized(rgb.crop(box) if box else rgb, size)

@@ -19,7 +19,7 @@ class DeepPixels(NamedTuple):
 
     @property
     def depth(self) -> int:
-        """The depth that this image shows by itself."""
+        """Returns the depth that this image shows by itself."""
         return self.stated or depth_of(self.colours)
 
     def as_image(self, depth: int, inverted: bool) -> Image.Image:

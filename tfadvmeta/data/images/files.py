@@ -5,7 +5,7 @@ import hashlib
 import itertools
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from tqdm import tqdm
@@ -22,49 +22,20 @@ _CLASSES_SAMPLED = 8
 
 
 def file_source(
-    place: str,
-    classes: Classes,
-    boxes: Mapping[str, Box] | None = None,
-    *,
-    faithful: bool = False,
-    whole: Classes | None = None,
+    classes: Classes, whole: Classes, boxes: Mapping[str, Box] | None = None, *, ignore_profile: bool = False
 ) -> Source:
-    """`faithful` is `decode_image`'s. `whole` is the set that `classes` is a part of, whose bit depth it shares."""
-    whole = whole or classes
+    """`classes` is a part of the set `whole`, whose bit depth it shares. `decode_image` explains the other options."""
     class_sizes = sorted((name, len(paths)) for name, paths in classes.items())
-    stamp = digest_of([stamp_files(path for _, path in _in_order(classes)), class_sizes, dict(boxes or {})])
-    if faithful and any(
-        is_deep_file(paths[0]) for paths in itertools.islice(classes.values(), _CLASSES_SAMPLED) if paths
-    ):
+    stamp = [stamp_files(path for _, path in _in_order(classes)), class_sizes, dict(boxes or {}), ignore_profile]
+    sample = (paths[0] for paths in itertools.islice(classes.values(), _CLASSES_SAMPLED) if paths)
+    if not ignore_profile and any(map(is_deep_file, sample)):
         # A brighter image in another split may change the depth of this one.
-        stamp = digest_of([stamp, stamp_files(path for _, path in _in_order(whole))])
-    read = functools.partial(_decode_all, classes, boxes or {}, faithful, whole)
-    return Source(place, f"{stamp} faithful" if faithful else stamp, read)
-
-
-def _depth_when_asked(whole: Classes) -> Callable[[], int | None]:
-    """Finding the depth reads every file, so it is done once, and only for a set that has a 16-bit image."""
-    lock = threading.Lock()
-
-    @functools.cache
-    def outcome() -> int | UserError | None:
-        try:
-            return shared_depth(path for _, path in _in_order(whole))
-        except UserError as error:
-            return error
-
-    def depth() -> int | None:
-        with lock:
-            found = outcome()
-        if isinstance(found, UserError):
-            raise UserError(str(found))
-        return found
-
-    return depth
+        stamp.append(stamp_files(path for _, path in _in_order(whole)))
+    return Source(digest_of(stamp), functools.partial(_decode_all, classes, whole, boxes or {}, ignore_profile))
 
 
 def stamp_files(paths: Iterable[str]) -> str:
-    """Changes when a file does, without reading any."""
+    """Returns a digest that changes when one of the files does, without reading any."""
     digest = hashlib.sha256()
     problems = []
     for path in paths:
@@ -84,19 +55,26 @@ def _in_order(classes: Classes) -> Iterator[tuple[str, str]]:
 
 
 def _decode_all(
-    classes: Classes, boxes: Mapping[str, Box], faithful: bool, whole: Classes, size: int
+    classes: Classes, whole: Classes, boxes: Mapping[str, Box], ignore_profile: bool, size: int
 ) -> Iterator[Example]:
     """Reads on past a bad file, so that one run finds them all."""
-    problems = []
-    depth = _depth_when_asked(whole)
+    problems, depths, lock = [], list[int | None](), threading.Lock()
+
+    def set_depth() -> int | None:
+        """Finding the depth reads every file, so it is done once, and only when a 16-bit image asks for it."""
+        with lock:
+            if not depths:
+                depths.append(None)  # stays if the set is refused, which is then reported once
+                depths[0] = shared_depth(path for _, path in _in_order(whole))
+        return depths[0]
 
     def decode(job: list[tuple[str, str]]) -> list[Example]:
         examples = []
         for name, path in job:
             try:
                 content = read_bytes(path)
-                pixels = decode_image(content, size, name=path, box=boxes.get(path), faithful=faithful, set_depth=depth)
-                examples.append(Example.of(name, pixels, content))
+                pixels = decode_image(content, size, path, boxes.get(path), ignore_profile, set_depth)
+                examples.append(Example.of(name, pixels, content, depths[0] if depths else None))
             except UserError as error:
                 problems.append(str(error))
         return examples

@@ -36,7 +36,7 @@ def adjust_saturation(images: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
 
 
 def shift_hue(images: tf.Tensor, turns: tf.Tensor) -> tf.Tensor:
-    """Turns the HSV hue. Not by tf.image.rgb_to_hsv, which gives wrong hues when XLA fuses it with earlier filters."""
+    """Turns the HSV hue. It avoids tf.image.rgb_to_hsv, which gives wrong hues when XLA fuses it with other filters."""
     red, green, blue = tf.unstack(images, num=3, axis=-1)
     value = tf.maximum(red, tf.maximum(green, blue))
     chroma = value - tf.minimum(red, tf.minimum(green, blue))
@@ -57,7 +57,7 @@ def shift_hue(images: tf.Tensor, turns: tf.Tensor) -> tf.Tensor:
 
 
 def greyscale(images: tf.Tensor) -> tf.Tensor:
-    """Keeps three channels."""
+    """Returns grey images that still have three channels."""
     grey = tf.reshape(images, (-1, 3)) @ tf.constant([[weight] * 3 for weight in _LUMA])
     return tf.reshape(grey, tf.shape(images))
 
@@ -76,12 +76,12 @@ def _clipped(images: tf.Tensor) -> tf.Tensor:
 
 
 def _mix_axes(images: tf.Tensor, rows: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
-    """A separable linear filter as two batched products, which lets each image have its own and XLA compile it."""
+    """Applies a separable filter as two batched products, so that each image has its own and XLA can compile it."""
     return _clipped(tf.einsum("nxw,nywc->nyxc", columns, tf.einsum("nyh,nhwc->nywc", rows, images)))
 
 
 def _bilinear_weights(start: tf.Tensor, end: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
-    """[n, output pixel, input pixel]."""
+    """Returns weights of shape [n, output pixel, input pixel]."""
     length = tf.cast(length, tf.float32)
     pixels = tf.range(length)
     positions = start[:, None] * length + (end - start)[:, None] * (pixels + 0.5) - 0.5
@@ -89,7 +89,7 @@ def _bilinear_weights(start: tf.Tensor, end: tf.Tensor, length: tf.Tensor) -> tf
 
 
 def _gaussian_weights(sigma: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
-    """[n, output pixel, input pixel]."""
+    """Returns weights of shape [n, output pixel, input pixel]."""
     pixels = tf.range(tf.cast(length, tf.float32))
     last = pixels[-1]
 

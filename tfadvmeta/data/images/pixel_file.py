@@ -1,4 +1,4 @@
-"""Rows of a file of decoded images."""
+"""Reads rows from a file of decoded images."""
 
 import os
 import weakref
@@ -19,7 +19,7 @@ class PixelFile:
         self._size = size
 
     def read(self, rows: np.ndarray) -> np.ndarray:
-        """uint8 [len(rows), size, size, 3]. Never seeks, since threads and forked processes share the position."""
+        """Returns uint8 [len(rows), size, size, 3]. It never seeks, since threads and forks share the position."""
         images = np.empty((len(rows), self._size, self._size, 3), np.uint8)
         for image, row in zip(images, rows.tolist(), strict=True):
             if row < 0 or os.preadv(self._descriptor, [image.data], row * image.nbytes) != image.nbytes:

@@ -14,7 +14,7 @@ _PADDING = "\"',;|/\\ \t\N{NO-BREAK SPACE}"
 
 
 def read_class_lists(paths: Mapping[str, Path], names: Collection[str]) -> dict[str, list[str]]:
-    """Each split's classes, spelt as in `names`. Empty if the files list images, as many downloads' do."""
+    """Returns each split's classes, spelt as in `names`, or nothing if the files list images, as many downloads' do."""
     lines = {split: list(_lines(path, names)) for split, path in paths.items()}
     if any(_names_an_image(text) for listed in lines.values() for _, text in listed if text not in names):
         return {}

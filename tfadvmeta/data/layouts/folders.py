@@ -158,13 +158,13 @@ def _read_manifests(paths: list[Path]) -> dict[Path, Listing]:
 
 
 def class_folders(root: Path) -> Classes:
-    """The images under each subfolder that has any."""
+    """Returns the images under each subfolder that has any."""
     found = ({_class_name(folder): _class_images(folder)} for folder in subfolders(root))
     return {name: paths for name, paths in pooled(found).items() if paths}
 
 
 def _class_name(folder: Path) -> str:
-    """Printable even if it is not UTF-8, and alike on macOS and Linux, which spell accents differently."""
+    """Returns a name that is printable even if it is not UTF-8, and whose accents are alike on macOS and Linux."""
     return unicodedata.normalize("NFC", os.fsencode(folder.name).decode(errors="backslashreplace"))
 
 

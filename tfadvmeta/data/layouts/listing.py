@@ -1,4 +1,4 @@
-"""Which files make up each class, and which classes each split."""
+"""Describes a data set as the files of each class and the classes of each split."""
 
 import hashlib
 import itertools
@@ -49,7 +49,7 @@ def share_classes(splits: Mapping[str, Collection[str]]) -> bool:
 
 
 def split_by_class(names: Iterable[str]) -> dict[str, list[str]]:
-    """64%, 16% and 20% of the classes. Test, train and val, in that order, each get five classes or none.
+    """Gives train 64%, val 16% and test 20% of the classes. Test, train and val in turn each get five or none.
 
     The order is that of the names' digests: the same everywhere, and little moved by a new class.
     """
@@ -79,7 +79,7 @@ def pooled(splits: Iterable[Classes]) -> Classes:
 
 
 def select_split(splits: Mapping[str, Classes], split: str, place: str, disjoint: bool = True) -> Classes:
-    """The classes of one split of a set that is not a benchmark, or of all of them for UNSPLIT."""
+    """Returns the classes of one split, or of all for UNSPLIT. A set that brings no splits is split by class."""
     if split == UNSPLIT:
         return pooled(splits.values())
     if UNSPLIT in splits:

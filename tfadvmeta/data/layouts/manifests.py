@@ -42,7 +42,7 @@ class NoLabels(UserError):
 
 
 def read_manifest(path: Path) -> Listing:
-    """Image paths may lack their file endings. `ImageFinder` says where they are looked for."""
+    """Lists a manifest's images. Paths may lack their file endings. `ImageFinder` says where they are looked for."""
     splits: dict[str, Classes] = {}
     first_seen: dict[str, tuple[int, str, str]] = {}
     spellings: dict[str, str] = {}
@@ -68,7 +68,7 @@ def read_manifest(path: Path) -> Listing:
 
 
 def csv_rows(path: Path, text: str, delimiter: str = ",") -> Rows:
-    """The rows that are not blank, stripped, with their line numbers."""
+    """Yields the rows that are not blank, stripped, with their line numbers."""
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
         for row in reader:
@@ -129,12 +129,12 @@ def _json_cell(value: object) -> str:
 
 
 def _find_header(path: Path, text: str) -> tuple[list[str], dict[str, int], Rows]:
-    """The header, the columns' positions and the rows below. The delimiter is the one that makes a header.
+    """Returns the header, the columns' positions and the rows below. The delimiter is the one that makes a header.
 
     A table with a column of 0 and 1 for each class has no position for the label.
     """
     is_json = path.suffix.lower() == ".jsonl"
-    for rows in [_json_rows(path, text)] if is_json else (csv_rows(path, text, mark) for mark in _DELIMITERS):
+    for rows in [_json_rows(path, text)] if is_json else (csv_rows(path, text, each) for each in _DELIMITERS):
         top = list(itertools.islice(rows, _HEADER_WITHIN_ROWS + 1))
         for below, (line, cells) in enumerate(top[:_HEADER_WITHIN_ROWS], 1):
             names = [re.sub(r"[\W_]", "", cell).lower() for cell in cells]
@@ -163,7 +163,7 @@ def _class_cells(header: list[str], columns: dict[str, int], cells: list[str]) -
 def _is_one_hot(header: list[str], columns: dict[str, int], rows: list[tuple[int, list[str]]]) -> bool:
     """Any of the first rows may show it, so that a faulty row is reported by its line."""
     tables = (_class_cells(header, columns, cells) for _, cells in rows)
-    return any(len(marks) > 1 and all(cell in _ONE_HOT for _, cell in marks) for marks in tables)
+    return any(len(pairs) > 1 and all(cell in _ONE_HOT for _, cell in pairs) for pairs in tables)
 
 
 def _marked_class(header: list[str], columns: dict[str, int], cells: list[str], where: str) -> str:

@@ -22,6 +22,6 @@ def why_unread(path: Path) -> str:
 
 
 def why_unread_under(root: Path) -> str:
-    """As `why_unread`, for the first such file below `root`. An archive comes last, as it may have been unpacked."""
+    """Returns `why_unread` of the first such file below `root`. An archive comes last, as it may be unpacked too."""
     paths = [Path(entry.path) for level in levels(root) for folder in level for entry in entries(folder)]
     return next((why_unread(path) for ends in _CAUSES for path in paths if path.name.lower().endswith(ends)), "")

@@ -1,4 +1,4 @@
-"""Which of the files in a folder are images, and which are strays."""
+"""Walks folders, and tells their images from their other files."""
 
 import itertools
 import os
@@ -25,7 +25,7 @@ def data_folder(data_dir: str | None) -> Path:
 
 
 def entries(folder: Path) -> list[os.DirEntry[str]]:
-    """Sorted, without hidden and system files."""
+    """Returns the folder's entries in sorted order, without hidden and system files."""
     try:
         with os.scandir(folder) as found:
             kept = (entry for entry in found if not entry.name.startswith(".") and entry.name not in _SYSTEM_FOLDERS)
@@ -57,7 +57,7 @@ def unwrapped(folder: Path) -> Path:
 
 
 def contents(folder: Path, above: tuple[Path, ...] = ()) -> tuple[list[str], list[Path]]:
-    """The images directly in `folder`, and its subfolders but for links that lead back to it or to one of `above`."""
+    """Returns the images directly in `folder`, and its subfolders but for links back to it or to one of `above`."""
     files, nested = [], []
     for entry in entries(folder):
         if _is_broken_link(entry) or entry.is_file():
@@ -68,7 +68,7 @@ def contents(folder: Path, above: tuple[Path, ...] = ()) -> tuple[list[str], lis
 
 
 def images_under(folder: str | os.PathLike[str], above: tuple[Path, ...] = ()) -> Iterator[str]:
-    """The images at any depth, a folder at a time. One that cannot be listed is given too: reading it says why."""
+    """Yields the images at any depth, and any folder that cannot be listed, so that reading it says why."""
     try:
         images, nested = contents(Path(folder), above)
     except UserError:
@@ -80,7 +80,7 @@ def images_under(folder: str | os.PathLike[str], above: tuple[Path, ...] = ()) -
 
 
 def _images(files: list[os.DirEntry[str]]) -> Iterator[os.DirEntry[str]]:
-    """Also those that only claim to be images, so that they are reported rather than skipped."""
+    """Yields the images, and the files that only claim to be images, so that they are reported and not skipped."""
     developed = None
     for entry in files:
         name = entry.name.lower()

@@ -1,6 +1,7 @@
 """The images that a run trains and validates on, and the tasks drawn from them."""
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,14 +9,14 @@ import numpy as np
 from tfadvmeta.common.text import first_few
 from tfadvmeta.data import fingerprints
 from tfadvmeta.data.batches import ImageBatches
-from tfadvmeta.data.episodes import EpisodeSampler, EpisodeShape, ImageChunks
+from tfadvmeta.data.episodes import EpisodeSampler, EpisodeShape
 from tfadvmeta.data.image_set import ImageSet
-from tfadvmeta.data.layouts.listing import UNSPLIT
-from tfadvmeta.data.sources import MissingSplit, has_class_split, is_flat, is_named, load_images, load_split
+from tfadvmeta.data.layouts.listing import UNSPLIT, MissingSplit
+from tfadvmeta.data.sources import has_class_split, is_flat, is_named, load_split
 from tfadvmeta.errors import UserError
 from tfadvmeta.training.config import TrainConfig
 from tfadvmeta.training.run_folder import RunFolder
-from tfadvmeta.training.setup.budget import CHUNK
+from tfadvmeta.training.setup.budget import VALIDATION_BATCH
 
 
 class Datasets(NamedTuple):
@@ -29,34 +30,43 @@ class Datasets(NamedTuple):
 
 
 def load_datasets(config: TrainConfig, earlier: dict[str, Any] | None = None) -> Datasets:
-    """Those of the `earlier` record, where there is one. Release 0.1 decoded some photos a little differently."""
+    """Returns the run's images. If it continues the `earlier` record, they must be the ones that it began with."""
+    assert config.dataset and config.image_size
+    dataset, ordinary = config.dataset, config.learner == "linear"
     # A benchmark keeps its standard splits and episodes, and a run keeps those that it began with.
-    copies_apart = earlier["data"].get("copies_apart", False) if earlier else not is_named(str(config.dataset))
-    for faithful in (True, False):
-        found = _load_both(config, faithful, copies_apart)
-        if not earlier or found.fingerprints().items() <= earlier["data"].items():
-            return found
-    difference = f"the images of --dataset={config.dataset} are not the ones it was trained on"
-    raise RunFolder(str(config.run_dir)).conflict(difference)
-
-
-def _load_both(config: TrainConfig, faithful: bool, copies_apart: bool) -> Datasets:
-    train, val = _load(config, "train", faithful, copies_apart), None
-    warnings: list[str] = []
+    copies_apart = earlier["data"].get("copies_apart", False) if earlier else not is_named(dataset)
+    # A few-shot model needs splits by class, but it can be pretrained on batches of a set that has none.
+    by_image = ordinary or (config.batches != "episodes" and not has_class_split(dataset))
+    load = functools.partial(
+        load_split,
+        dataset,
+        data_dir=config.data_dir,
+        image_size=config.image_size,
+        by_image=by_image,
+        near_copies=copies_apart,
+    )
+    train, val, warnings = load("train"), None, list[str]()
     try:
+        if config.validation_interval and by_image and not ordinary:
+            raise MissingSplit(f"{dataset} has no classes to spare for few-shot episodes")
         if config.validation_interval:
-            found = _load(config, "val", faithful, copies_apart)
-            val = _without_copies(found, train, config, warnings) if copies_apart else found
+            ways, shots = (1, 0) if ordinary else (config.ways, config.shots)
+            val = _without_copies(load("val"), train, ways, shots, warnings) if copies_apart else load("val")
     except MissingSplit as error:
         if config.validate_every:
             raise UserError(f"--validate_every={config.validate_every}: {error}") from None
         warnings.append(f"training without validation: {error}")
     if copies_apart:
-        flat = is_flat(str(config.dataset), config.data_dir)
-        warnings += _label_conflicts(_load(config, UNSPLIT, faithful, True) if flat else train, None if flat else val)
+        flat = is_flat(dataset, config.data_dir)
+        warnings += _label_conflicts(load(UNSPLIT), None) if flat else _label_conflicts(train, val)
         if config.batches == "episodes":
             train = _grouped(train, config.shots + config.queries, warnings)
-    return Datasets(train, val, tuple(warnings), copies_apart)
+    found = Datasets(train, val, tuple(warnings), copies_apart)
+    if earlier and not found.fingerprints().items() <= earlier["data"].items():
+        raise RunFolder(str(config.run_dir)).conflict(
+            f"the images of --dataset={dataset} are not the ones it was trained on"
+        )
+    return found
 
 
 def _label_conflicts(train: ImageSet, val: ImageSet | None) -> list[str]:
@@ -79,7 +89,7 @@ def _grouped(train: ImageSet, needed: int, warnings: list[str]) -> ImageSet:
     return dataclasses.replace(train, originals=np.where(short, rows, originals))
 
 
-def _without_copies(val: ImageSet, train: ImageSet, config: TrainConfig, warnings: list[str]) -> ImageSet:
+def _without_copies(val: ImageSet, train: ImageSet, ways: int, shots: int, warnings: list[str]) -> ImageSet:
     """Returns `val` with one image of each group of copies, and none that is a copy of a training image."""
     originals, rows = fingerprints.originals(val), np.arange(len(val.labels))
     usable = (originals == rows) & ~np.isin(originals, originals[fingerprints.originals_in(val, train) >= 0])
@@ -89,28 +99,13 @@ def _without_copies(val: ImageSet, train: ImageSet, config: TrainConfig, warning
         "Left out of validation, as exact or near copies of training images or of other validation images: "
         f"{(~usable).sum():,} in {first_few(val.classes_of(~usable))}."
     )
-    few_shot = config.learner != "linear"
-    if few_shot:
-        counts = np.bincount(val.labels[usable], minlength=len(val.class_names))
-        if (short := usable & (counts <= config.shots)[val.labels]).any():
-            names = first_few(val.classes_of(short))
-            warnings.append(f"Left out of validation, with too few different images: {names}.")
-        usable &= ~short
-    if len(np.unique(val.labels[usable])) < (config.ways if few_shot else 1):
+    counts = np.bincount(val.labels[usable], minlength=len(val.class_names))
+    if (short := usable & (counts <= shots)[val.labels]).any():
+        warnings.append(f"Left out of validation, with too few different images: {first_few(val.classes_of(short))}.")
+    usable &= ~short
+    if len(val.classes_of(usable)) < ways:
         raise MissingSplit(f"{val.name} has too few validation images that are not copies")
     return dataclasses.replace(val, originals=np.where(usable, rows, -1))
-
-
-def _load(config: TrainConfig, split: str, faithful: bool, copies_apart: bool) -> ImageSet:
-    """A few-shot model needs splits by class, and an ordinary classifier splits by image."""
-    assert config.dataset and config.image_size
-    pretraining = config.batches != "episodes" and not has_class_split(config.dataset)
-    if config.learner == "linear" or (pretraining and split == "train"):
-        options = {"faithful": faithful, "near_copies": copies_apart}
-        return load_images(config.dataset, split, data_dir=config.data_dir, image_size=config.image_size, **options)
-    if pretraining:
-        raise MissingSplit(f"{config.dataset} has no classes to spare for few-shot episodes")
-    return load_split(config.dataset, split, data_dir=config.data_dir, image_size=config.image_size, faithful=faithful)
 
 
 def training_tasks(train: ImageSet, config: TrainConfig) -> EpisodeSampler | ImageBatches:
@@ -124,10 +119,11 @@ def training_tasks(train: ImageSet, config: TrainConfig) -> EpisodeSampler | Ima
     return ImageBatches(train, config.batch_size, config.seed)
 
 
-def validation_tasks(val: ImageSet, config: TrainConfig) -> EpisodeSampler | ImageChunks:
+def validation_tasks(val: ImageSet, config: TrainConfig) -> EpisodeSampler | ImageBatches:
     # The seed is fixed so that runs of any seed validate on the same tasks.
     if config.learner == "linear":
-        return ImageChunks(val, CHUNK, 0)
+        rows = np.arange(len(val.labels)) if val.originals is None else np.flatnonzero(val.originals >= 0)
+        return ImageBatches(val, VALIDATION_BATCH, 0, rows)
     queries = config.queries
     if val.originals is not None:  # leaving out copies costs queries, rather than the whole run
         counts = np.bincount(val.labels[val.originals >= 0])
