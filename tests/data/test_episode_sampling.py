@@ -72,7 +72,7 @@ def test_too_little_data_is_named_up_front(counts, message):
 def test_rows_are_the_episodes_images_and_obey_the_mask():
     image_set = numbered_set([8, 9, 10])
     usable = (image_set.labels != 0) & (np.arange(27) % 5 > 0)
-    sampler = EpisodeSampler(image_set, EpisodeShape(2, 1, 2), seed=0, usable=usable)
+    sampler = EpisodeSampler(image_set.only(usable), EpisodeShape(2, 1, 2), seed=0)
     for n in range(20):
         episode, (support, queries) = sampler[n], sampler.rows(n)
         assert indices(episode.support_images).tolist() == support.tolist()
@@ -80,4 +80,4 @@ def test_rows_are_the_episodes_images_and_obey_the_mask():
         assert usable[[*support, *queries]].all()
         assert episode.classes[episode.query_labels].tolist() == image_set.labels[queries].tolist()
     with pytest.raises(UserError, match="has 2 classes"):
-        EpisodeSampler(image_set, EpisodeShape(3, 1, 2), seed=0, usable=usable)
+        EpisodeSampler(image_set.only(usable), EpisodeShape(3, 1, 2), seed=0)

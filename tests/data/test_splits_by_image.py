@@ -197,7 +197,7 @@ def test_aircraft_download_has_its_own_val(tmp_path, write_image, by_image):
 
 def test_batches_of_given_rows_hold_every_image_once(tmp_path, write_classes, by_image):
     image_set = by_image(write_classes(tmp_path, ["ant", "bee"], 5), "all")
-    chunks = list(ImageBatches(image_set, 4, 0, np.arange(10)))
+    chunks = list(ImageBatches(image_set, 4, 0, most=10))
     assert [len(chunk.query_labels) for chunk in chunks] == [4, 4, 2]
     assert chunks[0].support_images.shape == (0, 8, 8, 3)
     images = np.rint(255 * np.concatenate([chunk.query_images for chunk in chunks])).astype(np.uint8)
@@ -205,5 +205,5 @@ def test_batches_of_given_rows_hold_every_image_once(tmp_path, write_classes, by
     assert sorted(zip(map(bytes, images), labels, strict=True)) == sorted(
         zip(map(bytes, image_set.images), image_set.labels, strict=True)
     )
-    assert np.array_equal(chunks[1].query_images, ImageBatches(image_set, 4, 0, np.arange(10))[1].query_images)
-    assert not np.array_equal(chunks[1].query_images, ImageBatches(image_set, 4, 1, np.arange(10))[1].query_images)
+    assert np.array_equal(chunks[1].query_images, ImageBatches(image_set, 4, 0, most=10)[1].query_images)
+    assert not np.array_equal(chunks[1].query_images, ImageBatches(image_set, 4, 1, most=10)[1].query_images)

@@ -28,14 +28,13 @@ class Episode(NamedTuple):
 class EpisodeSampler:
     """`sampler[n]` is a pure function of (seed, n), so that runs resume exactly and models meet the same tasks.
 
-    `usable` is a mask of the images that may be drawn. A class with none does not count. Where the image set has
-    `originals`, an episode holds at most one image of each group of copies.
+    Where the image set has `originals`, an episode holds at most one image of each group of copies, and a class with
+    no usable image does not count.
     """
 
-    def __init__(self, image_set: ImageSet, shape: EpisodeShape, seed: int, usable: np.ndarray | None = None) -> None:
+    def __init__(self, image_set: ImageSet, shape: EpisodeShape, seed: int) -> None:
         self.image_set, self.shape, self.seed = image_set, shape, seed
         rows = np.argsort(image_set.labels, kind="stable")
-        rows = rows if usable is None else rows[usable[rows]]
         self._copies: dict[int, list[int]] = {}  # the images that may stand in for an original
         if (originals := image_set.originals) is not None:
             rows = rows[(originals[rows] >= 0) & (image_set.labels[originals[rows]] == image_set.labels[rows])]

@@ -8,7 +8,7 @@ of two sets may be joined with `+`.
 import base64
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 from PIL import Image
@@ -95,16 +95,16 @@ def originals_in(image_set: ImageSet, others: ImageSet) -> np.ndarray:
     return found
 
 
-def class_pairs(image_set: ImageSet, others: ImageSet, rows: np.ndarray) -> list[tuple[str, str]]:
-    """Returns the two class names of each image that is a copy of `others[rows]` and is not in that image's class."""
-    labels = zip(image_set.labels[rows >= 0], others.labels[rows[rows >= 0]], strict=True)
-    names = ((image_set.class_names[own], others.class_names[other]) for own, other in labels)
-    return [(min(pair), max(pair)) for pair in names if pair[0] != pair[1]]
-
-
-def label_conflicts(pairs: Iterable[tuple[str, str]]) -> list[str]:
-    """Returns a sentence that reports what `class_pairs` found, or none."""
-    where = [f"{count} in both {first} and {second}" for (first, second), count in sorted(Counter(pairs).items())]
+def label_conflicts(image_set: ImageSet, other_split: ImageSet | None = None) -> list[str]:
+    """Returns a sentence that reports the images that have a copy in another class, or none."""
+    compared = [(each, each, originals(each)) for each in (image_set, other_split) if each]
+    if other_split:
+        compared.append((other_split, image_set, originals_in(other_split, image_set)))
+    pairs: Counter[tuple[str, ...]] = Counter()
+    for own, others, rows in compared:
+        labels = zip(own.labels[rows >= 0], others.labels[rows[rows >= 0]], strict=True)
+        pairs.update(tuple(sorted({own.class_names[first], others.class_names[second]})) for first, second in labels)
+    where = [f"{count} in both {' and '.join(names)}" for names, count in sorted(pairs.items()) if len(names) == 2]
     return [f"Some images are filed under two classes, as exact or near copies: {first_few(where)}."] if where else []
 
 

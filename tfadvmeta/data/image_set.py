@@ -30,6 +30,19 @@ class ImageSet:
     # Set where tasks must keep copies apart: [n], the first row of each image's copies, or -1 to leave the image out.
     originals: np.ndarray | None = None
 
+    @property
+    def usable(self) -> np.ndarray:
+        """Returns whether each image may be drawn into a task."""
+        return np.ones(len(self.labels), bool) if self.originals is None else self.originals >= 0
+
+    def only(self, usable: np.ndarray) -> "ImageSet":
+        """Returns the same rows, of which tasks draw only those in the mask `usable`."""
+        return dataclasses.replace(self, originals=np.where(usable, np.arange(len(usable)), -1))
+
+    def class_sizes(self, mask: np.ndarray) -> np.ndarray:
+        """Returns how many images of each class are in `mask`."""
+        return np.bincount(self.labels[mask], minlength=len(self.class_names))
+
     def rows(self, indices: Sequence[int] | np.ndarray) -> np.ndarray:
         """Returns these images as uint8 [len(indices), size, size, 3]."""
         indices = np.asarray(indices, np.int64)

@@ -2,6 +2,7 @@
 
 import functools
 import io
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms
@@ -28,12 +29,44 @@ def eight_bit(values: np.ndarray, depth: int | None = None) -> np.ndarray:
     return np.rint(np.arange(white + 1) / white * 255).astype(np.uint8).take(values, mode="clip")
 
 
+class DeepPixels(NamedTuple):
+    colours: np.ndarray  # uint16 [height, width] or [height, width, 3]
+    alpha: np.ndarray | None  # uint16 [height, width]
+    white_is_zero: bool
+    stated: int | None = None  # the depth that the file gives, if its values fit in it
+
+    @classmethod
+    def of(cls, image: Image.Image, values: np.ndarray) -> "DeepPixels":
+        """`values` are the image's own, in all their bits."""
+        if values.min() < 0 or values.max() > 65535:
+            raise ValueError("signed and 32-bit pixels have no usual range; save it with 8 or 16 bits a channel")
+        colours, alpha = (values[..., :3], values[..., 3]) if image.mode == "RGBA" else (values, None)
+        if "transparency" in image.info:
+            alpha = np.where(np.atleast_3d(colours == image.info["transparency"]).all(axis=2), 0, 65535)
+        return cls(colours.astype(np.uint16), alpha, tiff_tag(image, ExifTags.Base.PhotometricInterpretation) == 0)
+
+    @property
+    def depth(self) -> int:
+        """Returns the depth that this image shows by itself."""
+        return self.stated or depth_of(self.colours)
+
+    def as_image(self, depth: int) -> Image.Image:
+        levels = eight_bit(self.colours, depth)
+        image = Image.fromarray(255 - levels if self.white_is_zero else levels)
+        if self.alpha is not None:
+            # Some writers give opacity the full range whatever the colours' depth.
+            image.putalpha(Image.fromarray(eight_bit(self.alpha, 16 if self.alpha.max() >> depth else depth)))
+        return image
+
+
 def as_rgb(image: Image.Image, profile: bytes | None) -> Image.Image:
     """Returns the image in 8-bit sRGB, with any transparency laid over white."""
     if image.mode == "F":
         raise ValueError("floating-point pixels have no fixed range; save it with 8 or 16 bits a channel")
     if image.mode.startswith("I"):
-        image = _eight_bit_grey(image)
+        # Pillow's convert() would clip at 255, not scale.
+        depth = 12 if tiff_tag(image, ExifTags.Base.BitsPerSample) == (12,) else 16
+        image = DeepPixels.of(image, np.asarray(image)).as_image(depth)
     grey = image.mode in ("1", "L", "LA")
     alpha = None
     if image.has_transparency_data:
@@ -48,22 +81,8 @@ def as_rgb(image: Image.Image, profile: bytes | None) -> Image.Image:
     return Image.composite(image, Image.new("RGB", image.size, "white"), alpha) if alpha else image
 
 
-def white_is_zero(image: Image.Image) -> bool:
-    return getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0
-
-
-def _eight_bit_grey(image: Image.Image) -> Image.Image:
-    """Pillow's convert() would clip at 255, not scale."""
-    tags = getattr(image, "tag_v2", {})
-    depth = 12 if tags.get(ExifTags.Base.BitsPerSample) == (12,) else 16
-    values = np.asarray(image)
-    if values.min() < 0 or values.max() >= 2**depth:
-        raise ValueError("signed and 32-bit pixels have no usual range; save it with 8 or 16 bits a channel")
-    levels = eight_bit(values, depth)
-    grey = Image.fromarray(255 - levels if white_is_zero(image) else levels)
-    if "transparency" in image.info:
-        grey.putalpha(Image.fromarray(values != image.info["transparency"]).convert("L"))
-    return grey
+def tiff_tag(image: Image.Image, tag: int) -> Any:
+    return getattr(image, "tag_v2", {}).get(tag)
 
 
 @functools.lru_cache(maxsize=16)

@@ -11,8 +11,8 @@ from typing import IO
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from tfadvmeta.data.images.colours import as_rgb, white_is_zero
-from tfadvmeta.data.images.deep_pixels import DeepPixels, is_deep, read_deep
+from tfadvmeta.data.images.colours import DeepPixels, as_rgb
+from tfadvmeta.data.images.deep_pixels import is_deep, read_deep
 from tfadvmeta.data.layouts.listing import Box
 from tfadvmeta.errors import UserError
 
@@ -131,7 +131,7 @@ def decode_image(
             image.load()
             turn = upright_turn(image)
             depth = _depth(deep, set_depth()) if deep else 16
-            scaled = deep.as_image(depth, white_is_zero(image)) if deep and depth < 16 else image
+            scaled = deep.as_image(depth) if deep and depth < 16 else image
             rgb = as_rgb(scaled, None if ignore_profile else image.info.get("icc_profile"))
             if extent and not ignore_profile:
                 rgb = Image.fromarray(resized(rgb, size, extent))

@@ -2,65 +2,35 @@
 
 import io
 import sys
-from typing import NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image
 
-from tfadvmeta.data.images.colours import depth_of, eight_bit
+from tfadvmeta.data.images.colours import DeepPixels, tiff_tag
 
 _OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 
-class DeepPixels(NamedTuple):
-    colours: np.ndarray  # uint16 [height, width] or [height, width, 3]
-    alpha: np.ndarray | None  # uint16 [height, width]
-    stated: int | None  # the depth that the file gives, if its values fit in it
-
-    @property
-    def depth(self) -> int:
-        """Returns the depth that this image shows by itself."""
-        return self.stated or depth_of(self.colours)
-
-    def as_image(self, depth: int, inverted: bool) -> Image.Image:
-        levels = eight_bit(self.colours, depth)
-        image = Image.fromarray(255 - levels if inverted else levels)
-        if self.alpha is not None:
-            # Some writers give opacity the full range whatever the colours' depth.
-            image.putalpha(Image.fromarray(eight_bit(self.alpha, 16 if self.alpha.max() >> depth else depth)))
-        return image
-
-
 def is_deep(image: Image.Image) -> bool:
     """Tells from the header alone whether the image's depth is in doubt. The image must not be loaded yet."""
-    if image.format not in ("PNG", "TIFF") or _tag(image, ExifTags.Base.BitsPerSample) == (12,):
+    if image.format not in ("PNG", "TIFF") or tiff_tag(image, ExifTags.Base.BitsPerSample) == (12,):
         return False
     return image.mode.startswith("I") or (image.mode in ("RGB", "RGBA") and ";16" in _raw_mode(image))
 
 
 def read_deep(image: Image.Image, content: bytes) -> DeepPixels:
     """Takes an image for which `is_deep` holds, not yet loaded, and the bytes of its file."""
-    alpha = None
-    if image.mode.startswith("I"):
-        values = np.asarray(image)
-        if values.min() < 0 or values.max() > 65535:
-            raise ValueError("signed and 32-bit pixels have no usual range; save it with 8 or 16 bits a channel")
-        colours = values.astype(np.uint16)
-    else:
-        values = _both_bytes(image, content)
-        colours, alpha = values[..., :3], values[..., 3] if image.mode == "RGBA" else None
-    if "transparency" in image.info:
-        alpha = np.where(np.atleast_3d(colours == image.info["transparency"]).all(axis=2), 0, 65535).astype(np.uint16)
+    deep = DeepPixels.of(image, np.asarray(image) if image.mode.startswith("I") else _both_bytes(image, content))
     stated = _stated_depth(image, content)
     # By the PNG standard, sBIT gives the depth of values that were then scaled to 16 bits. Not all writers scale them.
-    return DeepPixels(colours, alpha, 16 if stated and int(colours.max()) >> stated else stated)
+    return deep._replace(stated=16 if stated and int(deep.colours.max()) >> stated else stated)
 
 
 def _both_bytes(image: Image.Image, content: bytes) -> np.ndarray:
     """Pillow keeps the high byte of a colour. Told that the byte order is the other one, it keeps the low byte."""
     mode = _raw_mode(image)
     high = np.asarray(image).astype(np.uint16)
-    if _tag(image, ExifTags.Base.PlanarConfiguration) == 2 or mode.startswith("RGBa"):
+    if tiff_tag(image, ExifTags.Base.PlanarConfiguration) == 2 or mode.startswith("RGBa"):
         if 0 < high[..., :3].max() < 64:
             raise ValueError("the low bits of planar or premultiplied 16-bit colour cannot be read; save it as PNG")
         return high * 257
@@ -81,14 +51,10 @@ def _raw_mode(image: Image.Image) -> str:
     return args[0] if isinstance(args, tuple) else args
 
 
-def _tag(image: Image.Image, tag: int) -> object:
-    return getattr(image, "tag_v2", {}).get(tag)
-
-
 def _stated_depth(image: Image.Image, content: bytes) -> int | None:
     if image.format == "TIFF":
         # Writers also put the brightest value here, or 65535 whatever the depth.
-        most = np.max(getattr(image, "tag_v2", {}).get(ExifTags.Base.MaxSampleValue, 0))
+        most = np.max(tiff_tag(image, ExifTags.Base.MaxSampleValue) or 0)
         return next((depth for depth in (10, 12, 14) if most == 2**depth - 1), None)
     start = 8  # Pillow skips the sBIT chunk, which comes before the pixels
     while (kind := content[start + 4 : start + 8]) not in (b"IDAT", b""):

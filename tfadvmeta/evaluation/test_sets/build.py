@@ -31,7 +31,7 @@ def build_test_sets(
     if size := sizes.get(corruptions.NAME):  # which is always evaluated alone
         versions = corruptions.load_corrupted(data_dir=data_dir, image_size=size)
         count = config.image_count(size, len(next(iter(versions.values())).labels), corrupted=True)
-        return [(CorruptionTestSet(versions, info, config.seed, count, asked=bool(config.images)), [])]
+        return [(_noting_size(CorruptionTestSet(versions, info, config.seed, count), config.images), [])]
     request = Request(data_dir, config.split, config.way_count(), config.allow_overlap)
     selections = {name: select_images(name, size, info, request) for name, size in sizes.items()}
     if not info.class_names:
@@ -43,16 +43,15 @@ def build_test_sets(
         episodes = config.episode_count(max(sizes.values()))
     test_sets: list[tuple[TestSet, list[Check]]] = []
     for name, chosen in selections.items():
+        image_set = chosen.image_set.only(chosen.usable)
         if info.class_names:
             count = config.image_count(sizes[name], int(chosen.usable.sum()))
-            test_set: TestSet = ImageTestSet(
-                chosen.image_set, info, config.seed, count, bool(config.images), chosen.usable
-            )
+            test_set = _noting_size(ImageTestSet(image_set, info, config.seed, count), config.images)
         elif name in owned:
-            test_set = OwnImagesTestSet(chosen.image_set, shape, config.seed, episodes, chosen.usable)
+            test_set = OwnImagesTestSet(image_set, shape, config.seed, episodes)
             test_set.remarks += _describe_shape(shape, usual, free, owned[name])
         else:
-            test_set = EpisodeTestSet(chosen.image_set, shape, config.seed, episodes)
+            test_set = EpisodeTestSet(image_set, shape, config.seed, episodes)
         test_set.remarks[:0] = chosen.remarks
         test_sets.append((test_set, chosen.checks))
     return test_sets
@@ -74,10 +73,17 @@ def _refuse_other_kind_of_test(datasets: Collection[str], info: ModelInfo, confi
         raise UserError(f"--split={config.split}: {corruptions.NAME} has only test images")
 
 
+def _noting_size(test_set: ImageTestSet, images_asked: int | None) -> TestSet:
+    tested, usable = test_set.tasks.per_pass, test_set.image_set.usable.sum()
+    if tested < usable and not images_asked:
+        test_set.remarks.append(f"Tested {tested:,} of the {usable:,} images; --images takes more.")
+    return test_set
+
+
 def _drop_lone_images(chosen: Selection) -> dict[str, int]:
     """Leaves out the classes that have a single usable image, and returns the sizes of the others."""
     image_set, names = chosen.image_set, chosen.image_set.class_names
-    counts = np.bincount(image_set.labels[chosen.usable], minlength=len(names))
+    counts = image_set.class_sizes(chosen.usable)
     lone = [names[label] for label in np.flatnonzero(counts == 1)]
     sizes = {names[label]: int(counts[label]) for label in np.flatnonzero(counts >= 2)}
     if len(sizes) < 2:

@@ -17,7 +17,7 @@ from tfadvmeta.data.image_set import ImageSet
 from tfadvmeta.data.splitting import renumbered
 from tfadvmeta.errors import UserError
 from tfadvmeta.evaluation.config import require_episode_fits
-from tfadvmeta.evaluation.result import Accuracy, Corruption, CorruptionMean, Draws, Sampling
+from tfadvmeta.evaluation.result import Accuracy, Draws, Sampling
 from tfadvmeta.evaluation.statistics import intervals
 
 IMAGES_PER_TASK = 100
@@ -26,14 +26,13 @@ Correct = Sequence[Any]  # whether each answer is right, by [task][query], for t
 
 
 class TestSet(abc.ABC):
-    """A test set is a sequence of tasks, each an `Episode`. `usable` is a mask over the images, if some are left out."""
+    """A test set is a sequence of tasks, each an `Episode`."""
 
     interval: str
     tasks: EpisodeSampler | ImageBatches
 
-    def __init__(self, image_set: ImageSet, shape: EpisodeShape, seed: int, usable: np.ndarray | None) -> None:
+    def __init__(self, image_set: ImageSet, shape: EpisodeShape, seed: int) -> None:
         self.image_set, self.shape, self.seed = image_set, shape, seed
-        self.usable = np.ones(len(image_set.labels), bool) if usable is None else usable
         self.image_size: int = image_set.images.shape[1]
         self.class_names = image_set.class_names
         self.remarks: list[str] = []
@@ -67,7 +66,7 @@ class TestSet(abc.ABC):
         return {}
 
     def sampling(self) -> Sampling:
-        fingerprint, left_out = self.image_set.fingerprint, np.flatnonzero(~self.usable).tolist()
+        fingerprint, left_out = self.image_set.fingerprint, np.flatnonzero(~self.image_set.usable).tolist()
         return {
             "data_fingerprint": digest_of([fingerprint, left_out]) if left_out else fingerprint,
             "split": self.image_set.split,
@@ -89,12 +88,10 @@ class EpisodeTestSet(TestSet):
     interval = "episodes"
     tasks: EpisodeSampler
 
-    def __init__(
-        self, image_set: ImageSet, shape: EpisodeShape, seed: int, episodes: int, usable: np.ndarray | None = None
-    ) -> None:
-        super().__init__(image_set, shape, seed, usable)
+    def __init__(self, image_set: ImageSet, shape: EpisodeShape, seed: int, episodes: int) -> None:
+        super().__init__(image_set, shape, seed)
         require_episode_fits(shape.ways, shape.shots, shape.queries, self.image_size)
-        self.tasks, self._episodes = EpisodeSampler(image_set, shape, seed, usable), episodes
+        self.tasks, self._episodes = EpisodeSampler(image_set, shape, seed), episodes
 
     def __len__(self) -> int:
         return self._episodes
@@ -122,27 +119,27 @@ class OwnImagesTestSet(EpisodeTestSet):
         return {"per_query": {**self._draws(len(clean)), **answers}}
 
     def class_details(self, label: int) -> dict[str, Any]:
-        return {"images": int((self.image_set.labels[self.usable] == label).sum())}
+        return {"images": int(self.image_set.class_sizes(self.image_set.usable)[label])}
 
     def _draws(self, episodes: int) -> Draws:
         support, queries = zip(*map(self.tasks.rows, range(episodes)), strict=True)
         return {
-            "labels": np.where(self.usable, self.image_set.labels, -1).tolist(),
+            "labels": np.where(self.image_set.usable, self.image_set.labels, -1).tolist(),
             "support": np.array(support).tolist(),
             "queries": np.array(queries).tolist(),
         }
 
 
 class ImageTestSet(TestSet):
-    """Tests an ordinary classifier on the first `images` of one shuffle. `asked` says whether a flag gave that number."""
+    """Tests an ordinary classifier on the first `images` of one shuffle."""
 
     interval = "images"
     tasks: ImageBatches
 
     def __init__(
-        self, image_set: ImageSet, info: ModelInfo, seed: int, images: int, asked: bool, usable: np.ndarray | None
+        self, image_set: ImageSet, info: ModelInfo, seed: int, images: int, versions: Sequence[ImageSet] = ()
     ) -> None:
-        super().__init__(image_set, EpisodeShape(ways=len(info.class_names), shots=0, queries=1), seed, usable)
+        super().__init__(image_set, EpisodeShape(ways=len(info.class_names), shots=0, queries=1), seed)
         self.class_names = tuple(info.class_names)
         relabelled = renumbered(image_set, self.class_names)
         if unknown := image_set.classes_of(relabelled.labels < 0):
@@ -150,9 +147,7 @@ class ImageTestSet(TestSet):
                 f"{image_set.name} has classes that {info.name} cannot answer: {first_few(unknown)}. Classes are "
                 f"matched by their exact names, and the model's are {first_few(info.class_names)}"
             )
-        self.tasks = ImageBatches(relabelled, IMAGES_PER_TASK, seed, np.flatnonzero(self.usable), images)
-        if images < self.usable.sum() and not asked:
-            self.remarks.append(f"Tested {images:,} of the {self.usable.sum():,} images; --images takes more.")
+        self.tasks = ImageBatches(relabelled, IMAGES_PER_TASK, seed, images, versions)
 
     def __len__(self) -> int:
         return len(self.tasks)
@@ -177,7 +172,7 @@ class CorruptionTestSet(ImageTestSet):
     """
 
     def __init__(
-        self, versions: Mapping[corruptions.Corruption, ImageSet], info: ModelInfo, seed: int, images: int, asked: bool
+        self, versions: Mapping[corruptions.Corruption, ImageSet], info: ModelInfo, seed: int, images: int
     ) -> None:
         sets = list(versions.values())
         self._names, self._severities = map(np.array, zip(*versions, strict=True))
@@ -188,10 +183,7 @@ class CorruptionTestSet(ImageTestSet):
             note="; ".join(filter(None, [sets[0].note, lacks])),
             fingerprint=digest_of([[*key, image_set.fingerprint] for key, image_set in versions.items()]),
         )
-        super().__init__(whole, info, seed, images, asked, None)
-        self.tasks = ImageBatches(
-            self.tasks.image_set, IMAGES_PER_TASK, seed, np.arange(len(whole.labels)), images, sets
-        )
+        super().__init__(whole, info, seed, images, sets)
         # The version and the image that each answer is about, in the order of the tasks' queries.
         self._version, self._image = self.tasks.locate(np.arange(self.tasks.total))
         everything = {"all": np.ones(len(sets), bool)}
@@ -211,18 +203,17 @@ class CorruptionTestSet(ImageTestSet):
         grid = np.zeros((1 + len(robust), len(self._names), self.tasks.per_pass), bool)
         grid[:, self._version, self._image] = [np.concatenate(correct) for correct in (clean, *robust)]
 
-        def figures(chosen: np.ndarray) -> list[Accuracy]:
-            return [intervals.over_images(values) for values in grid[:, chosen].mean(1)]
+        def figures(chosen: np.ndarray) -> dict[str, Any]:
+            first, *rest = map(intervals.over_images, grid[:, chosen].mean(1))
+            return {"clean": first, "robust": rest}
 
-        each: list[Corruption] = []
+        each = []
         for name in dict.fromkeys(self._names.tolist()):
             own = self._names == name
-            first, *rest = figures(own)
             by_severity = dict(zip(map(str, self._severities[own]), grid[0, own].mean(1).tolist(), strict=True))
-            core = name in corruptions.CORE
-            each.append({"name": name, "core": core, "clean": first, "robust": rest, "by_severity": by_severity})
-        means: list[CorruptionMean] = []
-        for name, chosen in self._groups.items():
-            first, *rest = figures(chosen)
-            means.append({"name": name, "corruptions": len(set(self._names[chosen])), "clean": first, "robust": rest})
+            each.append({"name": name, "core": name in corruptions.CORE, **figures(own), "by_severity": by_severity})
+        means = [
+            {"name": name, "corruptions": len(set(self._names[own])), **figures(own)}
+            for name, own in self._groups.items()
+        ]
         return {"corruptions": {"each": each, "means": means}}

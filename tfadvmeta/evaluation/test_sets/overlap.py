@@ -146,7 +146,7 @@ def _of_own_images(dataset: str, load: Loader, size: int, info: ModelInfo, reque
         selection.overlap((elsewhere[groups] & ~trained)[rows], "images", "another split holds copies of")
     _set_aside_validation(selection, (validated & ~trained)[rows], asked=bool(request.split) or request.allow_overlap)
     _set_aside_copies(selection, groups[rows], request.allow_overlap and not info.class_names)
-    selection.remarks += fingerprints.label_conflicts(fingerprints.class_pairs(whole, whole, groups))
+    selection.remarks += fingerprints.label_conflicts(whole)
     return selection
 
 
@@ -171,7 +171,7 @@ def _set_aside_copies(selection: Selection, groups: np.ndarray, may_keep_near: b
         return usable & (fingerprints.first_rows(np.where(usable, keys, -1)) != np.arange(len(keys)))
 
     copies = repeats(groups)
-    if may_keep_near and (np.bincount(image_set.labels[usable & ~copies]) >= 2).sum() < 2:
+    if may_keep_near and (image_set.class_sizes(usable & ~copies) >= 2).sum() < 2:
         # Photos from a fixed camera may all be near copies, and then there is no other test of them.
         near, copies = copies, repeats(fingerprints.exact_originals(image_set))
         if count := (near & ~copies).sum():
@@ -182,7 +182,7 @@ def _set_aside_copies(selection: Selection, groups: np.ndarray, may_keep_near: b
 
 def _trained_images(dataset: str, image_set: ImageSet, load: Loader, info: ModelInfo, near: bool = True) -> np.ndarray:
     """Returns whether the model was trained on each image. A user's own classifier may name only its data set."""
-    if info.class_names and not info.train_images and _is_its_data_set(dataset, info):
+    if info.class_names and not info.train_images and _is_training_dataset(dataset, info):
         return np.isin(image_set.file_digests, load("train", image_size=image_set.images.shape[1]).file_digests)
     return fingerprints.among(image_set, info.train_images, info.train_fingerprints if near else "")
 
@@ -193,7 +193,7 @@ def _known_classes(image_set: ImageSet, met: np.ndarray, groups: np.ndarray | No
     counted = np.arange(len(labels))
     if groups is not None:  # the copies of an image count once in each class
         counted = np.unique(fingerprints.first_rows(groups.astype(np.int64) * classes + labels))
-    hits, sizes = (np.bincount(labels[rows], minlength=classes) for rows in (counted[met[counted]], counted))
+    hits, sizes = image_set.class_sizes(counted[met[counted]]), image_set.class_sizes(counted)
     return ((hits >= np.clip(_KNOWN_SHARE * sizes, 2, _KNOWN_COUNT)) | (hits == sizes))[labels]
 
 
@@ -205,14 +205,14 @@ def _was_split_for_training(
     dataset: str, whole: ImageSet, trained: np.ndarray, known: np.ndarray, info: ModelInfo
 ) -> bool:
     """Returns whether training split this flat set, in which case all its models should meet the same test split."""
-    if _is_its_data_set(dataset, info) and (trained | known).any():
+    if _is_training_dataset(dataset, info) and (trained | known).any():
         return True
     if info.class_names:
         return bool(trained.mean() >= 0.5)
     return whole.classes_of(known) == split_by_class(whole.class_names).get("train")
 
 
-def _is_its_data_set(dataset: str, info: ModelInfo) -> bool:
+def _is_training_dataset(dataset: str, info: ModelInfo) -> bool:
     return info.dataset in (dataset, str(Path(dataset).expanduser().absolute()))
 
 

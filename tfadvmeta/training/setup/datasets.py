@@ -57,8 +57,8 @@ def load_datasets(config: TrainConfig, earlier: dict[str, Any] | None = None) ->
             raise UserError(f"--validate_every={config.validate_every}: {error}") from None
         warnings.append(f"training without validation: {error}")
     if copies_apart:
-        flat = is_flat(dataset, config.data_dir)
-        warnings += _label_conflicts(load(UNSPLIT), None) if flat else _label_conflicts(train, val)
+        splits = [load(UNSPLIT)] if is_flat(dataset, config.data_dir) else [train, val] if val else [train]
+        warnings += fingerprints.label_conflicts(*splits)
         if config.batches == "episodes":
             train = _grouped(train, config.shots + config.queries, warnings)
     found = Datasets(train, val, tuple(warnings), copies_apart)
@@ -69,19 +69,10 @@ def load_datasets(config: TrainConfig, earlier: dict[str, Any] | None = None) ->
     return found
 
 
-def _label_conflicts(train: ImageSet, val: ImageSet | None) -> list[str]:
-    pairs = fingerprints.class_pairs(train, train, fingerprints.originals(train))
-    if val:
-        pairs += fingerprints.class_pairs(val, val, fingerprints.originals(val))
-        pairs += fingerprints.class_pairs(val, train, fingerprints.originals_in(val, train))
-    return fingerprints.label_conflicts(pairs)
-
-
 def _grouped(train: ImageSet, needed: int, warnings: list[str]) -> ImageSet:
     """Returns `train` with its groups of copies, except in classes that have fewer than `needed` different images."""
     originals, rows = fingerprints.originals(train), np.arange(len(train.labels))
-    different = np.bincount(train.labels[originals == rows], minlength=len(train.class_names))
-    short = (different < needed)[train.labels]
+    short = (train.class_sizes(originals == rows) < needed)[train.labels]
     if names := first_few(train.classes_of(short & (originals != rows))):
         warnings.append(
             f"Training episodes need {needed} different images a class, so they will repeat copies in {names}."
@@ -99,13 +90,12 @@ def _without_copies(val: ImageSet, train: ImageSet, ways: int, shots: int, warni
         "Left out of validation, as exact or near copies of training images or of other validation images: "
         f"{(~usable).sum():,} in {first_few(val.classes_of(~usable))}."
     )
-    counts = np.bincount(val.labels[usable], minlength=len(val.class_names))
-    if (short := usable & (counts <= shots)[val.labels]).any():
+    if (short := usable & (val.class_sizes(usable) <= shots)[val.labels]).any():
         warnings.append(f"Left out of validation, with too few different images: {first_few(val.classes_of(short))}.")
     usable &= ~short
     if len(val.classes_of(usable)) < ways:
         raise MissingSplit(f"{val.name} has too few validation images that are not copies")
-    return dataclasses.replace(val, originals=np.where(usable, rows, -1))
+    return val.only(usable)
 
 
 def training_tasks(train: ImageSet, config: TrainConfig) -> EpisodeSampler | ImageBatches:
@@ -122,10 +112,9 @@ def training_tasks(train: ImageSet, config: TrainConfig) -> EpisodeSampler | Ima
 def validation_tasks(val: ImageSet, config: TrainConfig) -> EpisodeSampler | ImageBatches:
     # The seed is fixed so that runs of any seed validate on the same tasks.
     if config.learner == "linear":
-        rows = np.arange(len(val.labels)) if val.originals is None else np.flatnonzero(val.originals >= 0)
-        return ImageBatches(val, VALIDATION_BATCH, 0, rows)
+        return ImageBatches(val, VALIDATION_BATCH, 0, most=len(val.labels))
     queries = config.queries
     if val.originals is not None:  # leaving out copies costs queries, rather than the whole run
-        counts = np.bincount(val.labels[val.originals >= 0])
+        counts = val.class_sizes(val.usable)
         queries = min(queries, int(counts[counts > 0].min()) - config.shots)
     return EpisodeSampler(val, EpisodeShape(config.ways, config.shots, queries), 0)
