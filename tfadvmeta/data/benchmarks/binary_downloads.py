@@ -22,20 +22,23 @@ _STL_10_RECORD = np.dtype((np.uint8, (3, 96, 96)))
 
 
 def read_cifar100(root: Path, classes: Collection[str]) -> dict[str, Source] | None:
-    names = find(root, "fine_label_names.txt")
-    return names and {split: _cifar(names, [f"{split}.bin"], _CIFAR_100_RECORD, classes) for split in ("train", "test")}
+    if not (names_file := find(root, "fine_label_names.txt")):
+        return None
+    return {split: _cifar(names_file, [f"{split}.bin"], _CIFAR_100_RECORD, classes) for split in ("train", "test")}
 
 
 def read_cifar10(root: Path, classes: Collection[str]) -> dict[str, Source] | None:
-    names = find(root, "batches.meta.txt")
+    if not (names_file := find(root, "batches.meta.txt")):
+        return None
     files = {"train": [f"data_batch_{number}.bin" for number in range(1, 6)], "test": ["test_batch.bin"]}
-    return names and {split: _cifar(names, parts, _CIFAR_10_RECORD, classes) for split, parts in files.items()}
+    return {split: _cifar(names_file, names, _CIFAR_10_RECORD, classes) for split, names in files.items()}
 
 
 def read_stl10(root: Path, classes: Collection[str]) -> dict[str, Source] | None:
     """The unlabelled images are left out."""
-    found = find(root, "train_X.bin")
-    return found and {split: _stl10(found.parent, split, classes) for split in ("train", "test")}
+    if not (found := find(root, "train_X.bin")):
+        return None
+    return {split: _stl10(found.parent, split, classes) for split in ("train", "test")}
 
 
 def _cifar(names_file: Path, files: Sequence[str], record_type: np.dtype, classes: Collection[str]) -> Source:
