@@ -19,9 +19,8 @@ class ModelInfo:
     data_dir: str | None = None
     image_size: int | None = None
     epsilon: float | None = None
-    train_classes: tuple[str, ...] = ()  # the key of every class that it was trained on
+    train_classes: tuple[str, ...] = ()  # the name of every class that it was trained on
     benchmark_classes: tuple[str, ...] | None = None  # those of named benchmarks; None if the record does not say
-    classes_without_images: tuple[str, ...] = ()  # those inherited from a run that recorded no images
     # The digests and fingerprints of its training and validation images, end to end; see data/fingerprints.py.
     train_images: str = ""
     train_fingerprints: str = ""

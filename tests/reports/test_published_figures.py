@@ -3,8 +3,6 @@ import re
 import pytest
 from reports.built_results import ROBUST, compared, dataset, result
 
-from tfadvmeta.data.benchmarks import corruptions
-from tfadvmeta.data.benchmarks.image_benchmarks import IMAGE_BENCHMARKS
 from tfadvmeta.data.benchmarks.registry import BENCHMARKS
 from tfadvmeta.evaluation.statistics.metrics import f_beta
 from tfadvmeta.reports.compare.layout import lay_out
@@ -83,8 +81,10 @@ def test_the_whole_class_and_fine_tuning_tables_match_the_paper(shared):
 
 
 def test_every_figure_belongs_to_a_benchmark():
-    assert {figure.dataset for figure in PUBLISHED if not figure.ordinary} <= set(BENCHMARKS)
-    assert {figure.dataset for figure in PUBLISHED if figure.ordinary} <= {*IMAGE_BENCHMARKS, corruptions.NAME}
+    by_class = {name for name, known in BENCHMARKS.items() if known.splits}
+    by_image = {name for name, known in BENCHMARKS.items() if known.split_sizes}
+    assert {figure.dataset for figure in PUBLISHED if not figure.ordinary} <= by_class
+    assert {figure.dataset for figure in PUBLISHED if figure.ordinary} <= by_image
 
 
 def test_an_ordinary_classifier_and_a_few_shot_model_each_meet_their_own_tables():

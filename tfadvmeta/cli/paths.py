@@ -14,6 +14,6 @@ def require_paths(
     if support:
         existing(support, "support")
     for dataset in datasets:
-        from tfadvmeta.data.sources import require_findable  # late, since --help need not wait for NumPy
+        from tfadvmeta.data.sources import absolute_dataset  # late, since --help need not wait for NumPy
 
-        require_findable(dataset, data_dir)
+        absolute_dataset(dataset, data_dir)

@@ -21,8 +21,7 @@ from tfadvmeta.evaluation.robustness.inspection import Check
 from tfadvmeta.evaluation.robustness.target_model import TargetModel
 from tfadvmeta.evaluation.running import run_tasks, say
 from tfadvmeta.evaluation.statistics import summaries
-from tfadvmeta.evaluation.test_sets.episodes import episode_test_sets
-from tfadvmeta.evaluation.test_sets.images import image_test_sets
+from tfadvmeta.evaluation.test_sets.build import build_test_sets
 from tfadvmeta.evaluation.test_sets.kinds import TestSet
 from tfadvmeta.models.loading import load_model
 
@@ -94,9 +93,7 @@ def _test_sets(model: Classifier, info: ModelInfo, config: EvaluateConfig) -> li
     if not names:
         raise UserError(f"--dataset is required: {info.name} does not say what it was trained on")
     sizes = {name: config.image_size or info.image_size or default_image_size(name) for name in names}
-    if info.class_names:
-        return image_test_sets(sizes, info, config)
-    return episode_test_sets(sizes, info, config, getattr(model, "max_ways", None))
+    return build_test_sets(sizes, info, config, getattr(model, "max_ways", None))
 
 
 def _evaluators(

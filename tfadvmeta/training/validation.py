@@ -10,7 +10,8 @@ from tfadvmeta.attacks.apgd import apgd
 from tfadvmeta.attacks.scores import NEAREST_RIVAL
 from tfadvmeta.classifier import Classifier
 from tfadvmeta.cluster.workers import Cluster
-from tfadvmeta.data.episodes import EpisodeSampler, ImageChunks
+from tfadvmeta.data.batches import ImageBatches
+from tfadvmeta.data.episodes import EpisodeSampler
 from tfadvmeta.evaluation.robustness.target_model import AdaptedEpisode, TargetModel
 from tfadvmeta.evaluation.statistics.metrics import ci95
 
@@ -40,7 +41,7 @@ class Validator:
     It traces once, and reads the classifier's variables as they are at each call.
     """
 
-    def __init__(self, classifier: Classifier, sampler: EpisodeSampler | ImageChunks, epsilon: float) -> None:
+    def __init__(self, classifier: Classifier, sampler: EpisodeSampler | ImageBatches, epsilon: float) -> None:
         self._sampler, self._epsilon = sampler, epsilon
         self._target_model = TargetModel(classifier, sampler[0], whole_batch=getattr(classifier, "transductive", False))
 

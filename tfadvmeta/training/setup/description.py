@@ -3,7 +3,7 @@
 from tfadvmeta.classifier import ModelInfo
 from tfadvmeta.common.files import public_name
 from tfadvmeta.data.fingerprints import image_digests, image_fingerprints
-from tfadvmeta.data.image_set import ImageSet, class_keys
+from tfadvmeta.data.image_set import ImageSet
 from tfadvmeta.data.sources import is_named
 from tfadvmeta.learners.config import ModelConfig
 from tfadvmeta.models.folder import Description
@@ -13,7 +13,7 @@ from tfadvmeta.training.run_folder import binding_settings
 
 def describe_run(config: TrainConfig, train: ImageSet, val: ImageSet | None, origin: ModelInfo) -> Description:
     """Includes what the `origin`, which the run started from, had seen, so that `evaluate` keeps both out of a test."""
-    keys = class_keys(train)
+    keys = train.class_names
     recipe = {
         name: value for name, value in binding_settings(dict(config)).items() if name not in ModelConfig.model_fields
     }
@@ -22,10 +22,10 @@ def describe_run(config: TrainConfig, train: ImageSet, val: ImageSet | None, ori
         method=config.method,
         dataset=train.name,
         epsilon=config.epsilon,
+        pixel_depth=train.pixel_depth,
         class_names=train.class_names if config.learner == "linear" else (),
         train_classes=_union(keys, origin.train_classes),
         benchmark_classes=_union(keys if is_named(str(config.dataset)) else (), origin.benchmark_classes or ()),
-        classes_without_images=origin.classes_without_images if origin.train_images else origin.train_classes,
         train_images=_joined(origin.train_images, image_digests(train)),
         train_fingerprints=_joined(origin.train_fingerprints, image_fingerprints(train)),
         val_images=_joined(origin.val_images, image_digests(val) if val else ""),

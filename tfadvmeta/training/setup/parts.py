@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfadvmeta.classifier import ModelInfo
 from tfadvmeta.data.batches import ImageBatches
-from tfadvmeta.data.episodes import EpisodeSampler, ImageChunks
+from tfadvmeta.data.episodes import EpisodeSampler
 from tfadvmeta.data.image_set import ImageSet
 from tfadvmeta.data.sources import absolute_dataset, default_image_size
 from tfadvmeta.encoders.encoder import Encoder
@@ -42,7 +42,7 @@ class RunParts:
     trainable: list[tf.Variable]
     task: Callable[[int], Any]  # a pure function of the task's number
     measure_moments: Callable[[], None] | None  # readies the model to be validated or kept
-    validation: EpisodeSampler | ImageChunks | None
+    validation: EpisodeSampler | ImageBatches | None
     validation_size: dict[str, int]
     robust_weight: float  # of robust accuracy against clean, in choosing the best checkpoint
     data: dict[str, Any]  # for the run's record
@@ -97,7 +97,7 @@ def assemble(config: TrainConfig, network: keras.Model | None, earlier: dict[str
         objective = Averaging(method, averaged, model.variables, config.averaging)
     # Running moments lag the weights. A few-shot head is fitted under them, but a fixed one can fall to chance.
     fixed_head = config.learner == "linear" and model.updates_moments
-    most = len(validation) if isinstance(validation, ImageChunks) else 1000
+    most = len(validation) if isinstance(validation, ImageBatches) else 1000
     return RunParts(
         model=model,
         description=describe_run(config, train, datasets.val, origin),
