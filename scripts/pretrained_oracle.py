@@ -28,7 +28,12 @@ TINY = {
 }
 REAL = (
     *("facebook/dinov2-small", "google/vit-base-patch16-224", "microsoft/resnet-50"),
-    *("timm/vit_small_patch16_224.dino", "timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k", "timm/convnext_atto.d2_in1k"),
+    *(
+        "timm/vit_small_patch16_224.dino",
+        "timm/resnet18.a1_in1k",
+        "timm/resnet50.a1_in1k",
+        "timm/convnext_atto.d2_in1k",
+    ),
 )
 
 

@@ -15,6 +15,7 @@ class ModelInfo:
 
     name: str = "model"
     method: str | None = None
+    pretrained: str | None = None  # the model that its encoder began as, whose own training images are not known
     dataset: str | None = None
     data_dir: str | None = None
     image_size: int | None = None

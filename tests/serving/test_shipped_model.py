@@ -38,7 +38,7 @@ def test_it_is_predicts_default(support, queries, capsys):
 
 def test_it_is_small_and_was_trained_by_its_preset():
     assert sum(path.stat().st_size for path in SHIPPED_FOLDER.iterdir()) < 10**7
-    architecture, training, recipe = ModelFolder(SHIPPED_FOLDER).read_description()
+    architecture, training, recipe, _ = ModelFolder(SHIPPED_FOLDER).read_description()
     preset = TrainConfig.of(None, preset_settings("robust_cifar_fs") | {"image_size": 32})
     assert binding_settings(dict(preset)) == binding_settings(dict(TrainConfig(**dict(architecture), **recipe)))
     assert (training.dataset, recipe["steps"]) == (preset.dataset, preset.steps)

@@ -48,7 +48,7 @@ def test_copies_of_training_images_are_left_out_of_validation(tmp_path):
     write_photos(tmp_path / "train", ["ant", "bee"], 4)
     write_photos(tmp_path / "valid", ["ant", "bee"], 4, change=brightened)
     config = configured(tmp_path, ORDINARY)
-    assert load_datasets(config).val is None and "without validation" in " ".join(load_datasets(config).warnings)
+    assert not load_datasets(config).val and "without validation" in " ".join(load_datasets(config).warnings)
     write_photos(tmp_path / "valid", ["ant", "bee"], 3, first=50)
     brightened(photo(0), 1.2).save(tmp_path / "valid" / "bee" / "misfiled.bmp")
     found = load_datasets(config)

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 
 from tfadvmeta.common.files import existing
+from tfadvmeta.encoders.pretrained.hub import names_pretrained
 from tfadvmeta.models.names import model_folder
 
 
 def require_paths(
     *, model: str | None = None, support: str | None = None, datasets: Sequence[str] = (), data_dir: str | None = None
 ) -> None:
-    if model:
+    if model and not names_pretrained(model):
         model_folder(model)
     if support:
         existing(support, "support")

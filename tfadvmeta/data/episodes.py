@@ -1,6 +1,7 @@
 """Few-shot episodes, drawn from an image set."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -69,6 +70,17 @@ class EpisodeSampler:
             drawn = np.array([[rng.choice(self._copies.get(row, [row])) for row in own] for own in drawn.tolist()])
         labels = np.arange(ways, dtype=np.int32).repeat(queries)
         return classes, drawn[:, :shots].ravel(), drawn[:, shots:].ravel()[order], labels[order]
+
+
+class EpisodesInTurn:
+    """Takes episodes of one shape from several image sets in turn."""
+
+    def __init__(self, image_sets: Sequence[ImageSet], shape: EpisodeShape, seed: int) -> None:
+        self.shape, self._samplers = shape, [EpisodeSampler(image_set, shape, seed) for image_set in image_sets]
+
+    def __getitem__(self, n: int) -> Episode:
+        number, turn = divmod(n, len(self._samplers))
+        return self._samplers[turn][number]
 
 
 def _check_enough_data(image_set: ImageSet, shape: EpisodeShape, classes: np.ndarray, counts: np.ndarray) -> None:

@@ -16,14 +16,15 @@ from tfadvmeta.data.benchmarks.registry import BENCHMARKS, CORRUPTED_CIFAR
 from tfadvmeta.data.image_set import SPLITS, ImageSet
 from tfadvmeta.data.images.files import file_source
 from tfadvmeta.data.layouts import manifests
-from tfadvmeta.data.layouts.folders import read_folder, why_no_labels
+from tfadvmeta.data.layouts.folders import read_folder, split_folders, why_no_labels
 from tfadvmeta.data.layouts.listing import SPLIT_SPELLINGS, UNSPLIT, Listing, pooled, select_split
 from tfadvmeta.data.layouts.packed import why_unread
-from tfadvmeta.data.layouts.walking import data_folder
+from tfadvmeta.data.layouts.walking import data_folder, images_under
 from tfadvmeta.data.splitting import Splits, load_part, split_by_image
 from tfadvmeta.errors import UserError
 
 MAX_IMAGE_SIZE = 1024
+NO_CLASS = "(no class)"
 _PATH_IMAGE_SIZE = 84
 
 
@@ -87,6 +88,19 @@ def load_split(
 
 
 load_images = functools.partial(load_split, by_image=True)
+
+
+def load_without_labels(dataset: str, data_dir: str | None, image_size: int) -> ImageSet | None:
+    """Returns None if `dataset` has labels, and else the images at any depth of it, or of its train folder."""
+    with contextlib.suppress(UserError):
+        is_flat(dataset, data_dir)
+        return None
+    with _reading():
+        path, classes = _find_path(dataset, data_folder(data_dir)).resolve(), {}
+        if path.is_dir() and (images := list(images_under(split_folders(path).get("train", path)))):
+            classes[NO_CLASS] = images
+        splits = Splits(str(path), {"train": file_source(classes, classes)})
+    return load_part(splits, public_name(dataset), "train", image_size) if classes else None
 
 
 def _require_kind_of_split(dataset: str, by_image: bool) -> None:

@@ -25,7 +25,7 @@ class Preprocessing(NamedTuple):
 
 
 def resized(maps: tf.Tensor, weights: np.ndarray) -> tf.Tensor:
-    """Applies a filter [new side, side] to square maps. XLA can compile this, unlike TensorFlow's antialiased resize."""
+    """Applies a filter [new side, side] to square maps. XLA compiles this, unlike TensorFlow's antialiased resize."""
     (size, side), channels, matrix = weights.shape, maps.shape[-1], tf.constant(weights, maps.dtype)
     rows = tf.reshape(matrix @ tf.reshape(maps, [-1, side, side * channels]), [-1, side, channels])
     return tf.reshape(tf.einsum("xw,nwc->nxc", matrix, rows), [-1, size, size, channels])

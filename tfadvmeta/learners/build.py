@@ -9,6 +9,7 @@ from tfadvmeta.encoders.convnets import build_network
 from tfadvmeta.encoders.encoder import Encoder
 from tfadvmeta.encoders.keras_models import load_network, user_network, with_measurable_batch_norm
 from tfadvmeta.encoders.preprocessing import Preprocessing
+from tfadvmeta.encoders.pretrained.network import Pretrained
 from tfadvmeta.errors import UserError
 from tfadvmeta.learners.base import Learner
 from tfadvmeta.learners.closed_form import Cosine, Prototypes, Ridge
@@ -17,18 +18,22 @@ from tfadvmeta.learners.dn4 import DN4
 from tfadvmeta.learners.linear import Linear
 from tfadvmeta.learners.maml import Maml
 
+Backbone = keras.Model | Pretrained  # a network that is not built from the settings alone
+
 _CLOSED_FORM: dict[str, Callable[..., Learner]] = {"prototypes": Prototypes, "ridge": Ridge, "cosine": Cosine}
 
 
-def build_learner(config: ModelConfig, network: keras.Model | None = None, classes: int = 0) -> Learner:
+def build_learner(config: ModelConfig, network: Backbone | None = None, classes: int = 0) -> Learner:
     """`network`, where given, stands for `config.backbone`. `classes` is the linear learner's number of outputs."""
     return learner_on(build_encoder(config, network), config, classes)
 
 
-def build_encoder(config: ModelConfig, model: keras.Model | None = None, frozen: bool = False) -> Encoder:
+def build_encoder(config: ModelConfig, model: Backbone | None = None, frozen: bool = False) -> Encoder:
     config.require("learner", "image_size")
     size, side = config.image_size or 0, config.encoder_size or config.image_size or 0
-    if model is not None or config.backbone_is_file:
+    if isinstance(model, Pretrained) or (model is None and config.backbone_is_pretrained):
+        network = (model or Pretrained.fetch(config.backbone)).build(side)
+    elif model is not None or config.backbone_is_file:
         network = user_network(load_network(Path(config.backbone)) if model is None else model, side, config.white)
         network = network if frozen else network._replace(model=with_measurable_batch_norm(network.model))
     else:

@@ -1,11 +1,9 @@
 """The settings that decide a model's architecture. Importing this does not import TensorFlow."""
 
-from typing import Any
-
 from tfadvmeta.common.settings import Settings, setting
-from tfadvmeta.errors import UserError
 
 BACKBONES = ("conv4", "resnet9", "resnet12", "resnet12_wide", "resnet18")
+BACKBONE_CHOICES = f"{', '.join(BACKBONES)}, a .keras file, or a pretrained model as hf://owner/name or its folder"
 GRADIENT_LEARNERS = ("maml", "fomaml", "metasgd")
 HEADS = ("dn4", "prototypes", "ridge", "cosine")  # few-shot heads that need no training, and so suit any encoder
 LEARNERS = (*HEADS, *GRADIENT_LEARNERS, "linear")
@@ -15,7 +13,7 @@ class ModelConfig(Settings, frozen=True):
     learner: str | None = setting(
         None, "How a support set becomes a classifier. The method picks the default.", choices=LEARNERS, main=True
     )
-    backbone: str = setting("conv4", f"The network: {', '.join(BACKBONES)}, or a .keras file.", main=True, path=True)
+    backbone: str = setting("conv4", f"The network: {BACKBONE_CHOICES}.", main=True, path=True)
     width: int = setting(64, "The number of channels in a built-in backbone's first block.", low=1, high=1024)
     pools: int | None = setting(
         None,
@@ -46,14 +44,13 @@ class ModelConfig(Settings, frozen=True):
         0, "The seed of the first weights, the episodes and the attacks.", low=0, high=2**31 - 1, main=True
     )
 
-    def model_post_init(self, context: Any) -> None:
-        super().model_post_init(context)
-        if self.backbone not in BACKBONES and not self.backbone_is_file:
-            raise UserError(f"--backbone={self.backbone}: choose from {', '.join(BACKBONES)}, or give a .keras file")
-
     @property
     def backbone_is_file(self) -> bool:
         return self.backbone.endswith(".keras")
+
+    @property
+    def backbone_is_pretrained(self) -> bool:
+        return self.backbone not in BACKBONES and not self.backbone_is_file
 
     @property
     def pool_count(self) -> int:

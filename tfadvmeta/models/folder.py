@@ -13,6 +13,7 @@ import pydantic
 
 from tfadvmeta.classifier import ModelInfo
 from tfadvmeta.common.files import read_json, write_text
+from tfadvmeta.encoders.pretrained.network import Pretrained
 from tfadvmeta.errors import UserError
 from tfadvmeta.learners.base import Learner
 from tfadvmeta.learners.config import ModelConfig
@@ -26,6 +27,7 @@ class Description(NamedTuple):
     architecture: ModelConfig
     training: ModelInfo  # what it was trained on, and against what
     recipe: Mapping[str, Any] = {}  # the other settings of its training, for people to read
+    pretrained: Pretrained | None = None  # the layers of a pretrained backbone, so that its source is no longer needed
 
 
 class ModelFolder:
@@ -42,13 +44,14 @@ class ModelFolder:
         try:
             architecture = ModelConfig(**record["architecture"])
             training = pydantic.TypeAdapter(ModelInfo).validate_python(record["training"])
+            pretrained = Pretrained.from_record(record["pretrained"]) if architecture.backbone_is_pretrained else None
         except (KeyError, TypeError, ValueError) as error:
             raise UserError(
                 f"{self.config}: not a model's description ({' '.join(str(error).split())[:200]})"
             ) from None
         if architecture.backbone_is_file:
             architecture = architecture.replace(backbone=self.backbone)
-        return Description(architecture, training, record.get("recipe", {}))
+        return Description(architecture, training, record.get("recipe", {}), pretrained)
 
     def write_description(self, description: Description) -> None:
         """Leaves the file alone if it says the same already."""
@@ -60,6 +63,9 @@ class ModelFolder:
             name: value for name, value in dataclasses.asdict(description.training).items() if value != usual[name]
         }
         record = {"architecture": architecture, "recipe": description.recipe, "training": training}
+        if description.pretrained:
+            architecture["backbone"] = description.pretrained.name
+            record["pretrained"] = description.pretrained.as_record()
         text = json.dumps({"format_version": FORMAT_VERSION, **record}, indent=2) + "\n"
         if not (self.config.exists() and self.config.read_bytes() == text.encode()):
             write_text(self.config, text)

@@ -6,6 +6,9 @@ from pathlib import Path
 
 from tfadvmeta.classifier import Classifier, ModelInfo
 from tfadvmeta.common.files import read_json
+from tfadvmeta.encoders.encoder import Encoder
+from tfadvmeta.encoders.pretrained.hub import names_pretrained
+from tfadvmeta.encoders.pretrained.network import Pretrained
 from tfadvmeta.errors import UserError
 from tfadvmeta.learners.base import Learner
 from tfadvmeta.learners.build import build_learner, head_on
@@ -15,10 +18,13 @@ from tfadvmeta.models.foreign import load_saved_model
 from tfadvmeta.models.names import model_folder
 
 
-def load_model(path: str | Path, head: str | None = None) -> tuple[Classifier, ModelInfo]:
-    """`path` is a model's folder, which a run folder is too, a SavedModel, or a shipped model's name."""
-    folder = model_folder(path)
-    if not (folder / "saved_model.pb").is_file():
+def load_model(
+    path: str | Path, head: str | None = None, image_size: int | None = None
+) -> tuple[Classifier, ModelInfo]:
+    """`path` is a model's folder, which a run folder is too, a SavedModel, a shipped model or a pretrained encoder."""
+    if names_pretrained(path):
+        return load_learner(path, head, image_size)
+    if not ((folder := model_folder(path)) / "saved_model.pb").is_file():
         return load_learner(folder, head)
     if head:
         raise UserError(f"--head={head}: {path} is a SavedModel, whose head is fixed; give its run folder")
@@ -27,6 +33,8 @@ def load_model(path: str | Path, head: str | None = None) -> tuple[Classifier, M
 
 def open_model(path: str | Path, flag: str = "model") -> ModelFolder:
     """Returns the folder of one of our own models. Errors name `flag`."""
+    if names_pretrained(path):
+        raise UserError(f"--{flag}={path} is a pretrained encoder and not a trained model; give it as --backbone")
     folder = ModelFolder(model_folder(path, flag))
     if not folder.exists():
         begun = (folder.path / "run.json").exists()
@@ -34,11 +42,16 @@ def open_model(path: str | Path, flag: str = "model") -> ModelFolder:
     return folder
 
 
-def load_learner(path: str | Path, head: str | None = None) -> tuple[Learner, ModelInfo]:
-    """Loads one of our own models. `head` replaces its own on the same encoder."""
+def load_learner(path: str | Path, head: str | None = None, image_size: int | None = None) -> tuple[Learner, ModelInfo]:
+    """Loads one of our own models, or a pretrained encoder, which alone can be built for another `image_size`.
+
+    `head` replaces the model's own on the same encoder.
+    """
+    if names_pretrained(path):
+        return _load_pretrained(Pretrained.fetch(str(path)), head or "cosine", image_size)
     folder = open_model(path)
-    architecture, info, _ = folder.read_description()
-    learner = build_learner(architecture, classes=len(info.class_names))
+    architecture, info, _, pretrained = folder.read_description()
+    learner = build_learner(architecture, pretrained, len(info.class_names))
     record = folder.load_weights(learner)
     info = dataclasses.replace(info, name=folder.path.resolve().name, head=head or architecture.learner)
     info = dataclasses.replace(info, step=record["step"], calibration=record.get("calibration"))
@@ -49,6 +62,13 @@ def load_learner(path: str | Path, head: str | None = None) -> tuple[Learner, Mo
         learner = head_on(learner.encoder, head, architecture.transductive, architecture.neighbours)
         info = dataclasses.replace(info, class_names=(), calibration=None)
     learner.info = info
+    return learner, describe_learner(learner)
+
+
+def _load_pretrained(pretrained: Pretrained, head: str, image_size: int | None) -> tuple[Learner, ModelInfo]:
+    size = image_size or pretrained.architecture.image_size
+    learner = head_on(Encoder(pretrained.build(size), size, frozen=True), head)
+    learner.info = ModelInfo(name=Path(pretrained.name).name, pretrained=pretrained.name, head=head)
     return learner, describe_learner(learner)
 
 

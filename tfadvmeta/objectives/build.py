@@ -6,6 +6,7 @@ from tfadvmeta.learners.base import Learner
 from tfadvmeta.learners.linear import Linear
 from tfadvmeta.objectives.config import ObjectiveConfig
 from tfadvmeta.objectives.episodic import EpisodicObjective
+from tfadvmeta.objectives.label_free import LabelFree
 from tfadvmeta.objectives.self_supervised import SELF_SUPERVISED
 from tfadvmeta.objectives.tasks import TaskObjective
 
@@ -14,6 +15,8 @@ def build_objective(
     learner: Learner, config: ObjectiveConfig, classes: int, teacher: Encoder | None = None
 ) -> TaskObjective:
     """The objective trains `learner`, or on plain batches only its encoder. The training set has `classes` classes."""
+    if config.method == "label_free" and teacher:
+        return LabelFree(learner.encoder, teacher, config)
     if config.batches == "unlabelled":
         return SELF_SUPERVISED[config.method](learner.encoder, config)
     if config.batches == "episodes" or isinstance(learner, Linear):

@@ -70,6 +70,9 @@ class ObjectiveConfig(ModelConfig, frozen=True):
                 object.__setattr__(self, name, getattr(METHODS[self.method], name))
         if not self.term_weights:
             raise UserError("--terms: every weight is 0")
+        known = METHODS[self.method].terms
+        if self.batches == "unlabelled" and (unknown := set(self.term_weights) - set(known)):
+            raise UserError(f"--terms: {self.method} has no term {min(unknown)!r}; choose from {', '.join(known)}")
         if self.views == 1 and (self.attack_score == "latent" or self.single_encoder):
             flag = "single_encoder" if self.single_encoder else "attack_score=latent"
             raise UserError(f"--{flag} concerns two views of each query; it needs --views=2")

@@ -17,6 +17,7 @@ class EpisodicObjective(TaskObjective):
         super().__init__(config)
         self.learner, self._teacher, self.trainable = learner, teacher, learner.trainable_variables
         self.updated_variables = learner.encoder.moments if learner.updates_moments else []
+        self.teacher_variables = teacher.variables if teacher else {}
         self.attacks = set(config.term_weights) != {"clean"}
         for name in config.term_weights:
             self._check_term(name)

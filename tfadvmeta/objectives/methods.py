@@ -53,6 +53,10 @@ METHODS = {
     "rocl": _self_supervised({"three_views": 1.0, "attacked_pair": 1 / 256}, attack_steps=7),
     "acl": _self_supervised({"clean_pair": 0.5, "attacked_pair": 0.5}, attack_steps=5),
     "byorl": _self_supervised({"bootstrap": 1.0}, attack_steps=7),
+    # Its terms are in `label_free.py`.
+    "label_free": _self_supervised(
+        {"embedding": 1.0, "neighbours": 1.0, "clean_embedding": 0.0}, attack_steps=1, views=1, augmentation="crop"
+    ),
 }
 
 # What `--help` says of each.
@@ -79,6 +83,7 @@ SUMMARIES = {
     "rocl": "RoCL: contrastive learning without labels, with an attacked third view.",
     "acl": "ACL: contrastive learning without labels, on clean and on attacked pairs.",
     "byorl": "BYORL: an attacked view predicts the other view's embedding, without labels.",
+    "label_free": "Hardens a trained encoder without labels: attacked images keep their clean embeddings.",
 }
 
 # The terms that compare the attacked queries of two views. `--consistency` picks one.

@@ -9,11 +9,9 @@ import tensorflow as tf
 from tfadvmeta.attacks.scores import nt_xent
 from tfadvmeta.data.augmentation import VIEWS, augment
 from tfadvmeta.encoders.encoder import Encoder, Tensors
-from tfadvmeta.errors import UserError
 from tfadvmeta.learners.base import read
 from tfadvmeta.objectives.base import Loss
 from tfadvmeta.objectives.config import ObjectiveConfig
-from tfadvmeta.objectives.methods import METHODS
 from tfadvmeta.objectives.projection import Layer, ProjectedEncoder, Projection
 from tfadvmeta.objectives.tasks import Task, TaskObjective, attack, embedding_spread, running_moments
 
@@ -45,9 +43,6 @@ class SelfSupervised(TaskObjective):
 
     def __init__(self, encoder: Encoder, config: ObjectiveConfig) -> None:
         super().__init__(config)
-        known = METHODS[config.method].terms
-        if unknown := set(config.term_weights) - set(known):
-            raise UserError(f"--terms: {config.method} has no term {min(unknown)!r}; choose from {', '.join(known)}")
         self.network = ProjectedEncoder(encoder, self.LAYERS, config.seed)
         self.trainable, self.updated_variables = list(self.network.weights), list(self.network.moments)
         self._keep("projector", self.network.head_variables)

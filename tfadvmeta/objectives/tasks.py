@@ -40,6 +40,7 @@ class TaskObjective(abc.ABC):
     def __init__(self, config: ObjectiveConfig) -> None:
         self.config = config
         self.variables: dict[str, tf.Variable] = {}
+        self.teacher_variables: dict[str, tf.Variable] = {}  # set once before the first step, and then never changed
 
     @abc.abstractmethod
     def __call__(self, task: Task, seed: tf.Tensor) -> Loss: ...

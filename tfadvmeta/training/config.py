@@ -3,6 +3,9 @@
 from typing import Any
 
 from tfadvmeta.common.settings import Settings, setting
+from tfadvmeta.encoders.pretrained.hub import names_pretrained
+from tfadvmeta.errors import UserError
+from tfadvmeta.learners.config import BACKBONE_CHOICES
 from tfadvmeta.objectives.config import ObjectiveConfig
 from tfadvmeta.training.schedule import schedule_factor
 
@@ -19,17 +22,19 @@ class StepConfig(Settings, frozen=True):
     optimizer: str = setting(
         "adam",
         "The optimizer. nesterov is SGD with Nesterov momentum, and muon also orthogonalises convolutions' steps.",
-        choices=("adam", "sgd", "nesterov", "lars", "muon"),
+        choices=("adam", "adamw", "sgd", "nesterov", "lars", "muon"),
     )
     momentum: float = setting(0.9, "The optimizer's momentum. Adam ignores it.", low=0, high=1)
-    weight_decay: float = setting(0.0, "The factor of the L2 penalty that is added to the gradient.", low=0)
+    weight_decay: float = setting(
+        0.0, "The factor of the L2 penalty in the gradient. With adamw it shrinks the kernels directly instead.", low=0
+    )
     clip_norm: float = setting(0.0, "The limit on the norm of the averaged gradient. 0 sets no limit.", low=0)
     xla: bool | None = setting(None, "Whether XLA compiles each task whole. By default it does so on a GPU only.")
     tasks_at_once: int | None = setting(
         None, "The number of tasks in one compiled program. The default is 4 on a GPU, and 1 otherwise.", low=1, high=64
     )
     precision: str = setting(
-        "float32", "The precision of training. The mixed ones convolve in 16 bits.", choices=tuple(_HALF_DTYPES)
+        "float32", "The precision of training. The mixed ones multiply in 16 bits.", choices=tuple(_HALF_DTYPES)
     )
 
     @property
@@ -68,6 +73,9 @@ class TrainConfig(LoopConfig, ObjectiveConfig, frozen=True):
     dataset: str | None = setting(
         None, "The images: a benchmark's name, a folder or a CSV manifest.", main=True, path=True
     )
+    val_dataset: tuple[str, ...] = setting(
+        (), "Other data sets to validate on, in turn. No classes of --dataset are then held out.", path=True
+    )
     data_dir: str | None = setting(None, "The folder that holds benchmarks by name.", main=True, path=True)
     init_from: str | None = setting(
         None, "The model whose backbone and weights the run starts from, such as robust_cifar_fs.", main=True, path=True
@@ -80,6 +88,10 @@ class TrainConfig(LoopConfig, ObjectiveConfig, frozen=True):
 
     def model_post_init(self, context: Any) -> None:
         super().model_post_init(context)
+        if self.backbone_is_pretrained and not (self.init_from or names_pretrained(self.backbone)):
+            raise UserError(f"--backbone={self.backbone}: choose from {BACKBONE_CHOICES}")
+        if self.val_dataset and self.learner == "linear":
+            raise UserError("--val_dataset is for few-shot learners; put a classifier's images in a val folder")
         schedule_factor(self.schedule, 0.0)
         schedule_factor(self.epsilon_schedule, 0.0, "epsilon_schedule")
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from tfadvmeta.common.settings import declared, setting
+from tfadvmeta.encoders.pretrained.hub import names_pretrained
 from tfadvmeta.errors import UserError
 from tfadvmeta.training.config import TrainConfig
 
@@ -36,4 +37,6 @@ class FinetuneConfig(TrainConfig, frozen=True):
         if not self.init_from:
             self.require("model")
         settings = {name: getattr(self, name) for name in TrainConfig.model_fields}
-        return TrainConfig.of(None, settings | {"init_from": self.model or self.init_from, "steps": self.steps or 1})
+        model = str(self.model or self.init_from)
+        start = {"backbone": model, "init_from": None} if names_pretrained(model) else {"init_from": model}
+        return TrainConfig.of(None, settings | start | {"steps": self.steps or 1})

@@ -16,7 +16,7 @@ def run_finetuning(config: FinetuneConfig) -> Progress:
     cluster.join()  # before a backbone is loaded, after which TensorFlow cannot join one
     training = config.as_training()
     config.require("dataset", "run_dir")
-    if config.model and not ModelFolder(str(config.run_dir)).exists():
+    if config.model and training.init_from and not ModelFolder(str(config.run_dir)).exists():
         open_model(config.model)  # so that an error names the flag that was typed
     if not config.steps:
         images = len(load_datasets(resolve(training, None)[0]).train.labels)

@@ -14,6 +14,7 @@ from tfadvmeta.cluster.sharding import Sharding, copier, require_alike
 from tfadvmeta.cluster.workers import Cluster, join
 from tfadvmeta.encoders.keras_models import save_network
 from tfadvmeta.errors import UserError
+from tfadvmeta.learners.build import Backbone
 from tfadvmeta.models.calibration import Calibrator
 from tfadvmeta.models.checkpoints import Checkpoint
 from tfadvmeta.models.version1 import renamed
@@ -27,7 +28,7 @@ from tfadvmeta.training.step import Replica, Stepper
 from tfadvmeta.training.validation import Validator, validate_together
 
 
-def run_training(config: TrainConfig, network: keras.Model | None = None) -> Progress:
+def run_training(config: TrainConfig, network: Backbone | None = None) -> Progress:
     """Trains or resumes a run. `network`, where given, is the backbone, and is copied into the run folder."""
     with join() as cluster:
         config, network = resolve(config, network)
@@ -35,13 +36,8 @@ def run_training(config: TrainConfig, network: keras.Model | None = None) -> Pro
             if run.loop.finished:
                 run.loop.say(f"{config.run_dir} has finished its {config.steps} steps. A larger --steps extends it.")
                 return run.loop.progress
-            teaching = teacher_config(config)
-            if teaching and run.parts.teacher and cluster.on_chief(run.needs_teacher):
-                run.loop.say("First the teacher:")
-                with _opened(teaching, network, cluster) as teacher:
-                    teacher.train()
-                weights = Checkpoint.of(teacher.parts.model.variables, {})
-                weights.assign_to(run.parts.teacher.variables, teaching.run_dir)
+            if cluster.on_chief(run.needs_teacher):
+                _ready_teacher(run, config, network, cluster)
                 run.loop.copy_to_devices()
             run.train()
     progress = run.loop.progress
@@ -64,8 +60,20 @@ class _OpenRun(NamedTuple):
             self.loop.finish()
 
 
+def _ready_teacher(run: _OpenRun, config: TrainConfig, network: Backbone | None, cluster: Cluster) -> None:
+    if run.parts.copy_teacher:
+        if run.loop.progress.step:
+            raise UserError(f"{run.loop.saver.run.frozen}, which held the teacher, is lost; use a new --run_dir")
+        run.parts.copy_teacher()
+    elif run.parts.teacher and (teaching := teacher_config(config)):
+        run.loop.say("First the teacher:")
+        with _opened(teaching, network, cluster) as teacher:
+            teacher.train()
+        Checkpoint.of(teacher.parts.model.variables, {}).assign_to(run.parts.teacher.variables, teaching.run_dir)
+
+
 @contextlib.contextmanager
-def _opened(config: TrainConfig, network: keras.Model | None, cluster: Cluster) -> Iterator[_OpenRun]:
+def _opened(config: TrainConfig, network: Backbone | None, cluster: Cluster) -> Iterator[_OpenRun]:
     """Checks everything, and only then locks the run folder, restores its state and records its settings."""
     run, settings = RunFolder(str(config.run_dir)), dict(config)
     shared = binding_settings(settings) | {"steps": config.steps, "precision": config.precision}
@@ -84,7 +92,7 @@ def _opened(config: TrainConfig, network: keras.Model | None, cluster: Cluster) 
             raise UserError(f"--run_dir={run.path}: another process trained there while this one was starting")
         loop.restore()
         if cluster.is_chief and not loop.finished:
-            if network is not None and not (earlier and run.model.backbone.exists()):
+            if isinstance(network, keras.Model) and not (earlier and run.model.backbone.exists()):
                 save_network(network, run.model.backbone)
             run.write({"config": settings, "data": parts.data, "validation": parts.validation_size})
         yield _OpenRun(parts, loop, [*parts.introduction, *_plans(loop, sharding, earlier)])

@@ -50,7 +50,23 @@ def orthogonalised(matrix: tf.Tensor) -> tf.Tensor:
     return matrix @ product
 
 
-def build_optimizer(name: str, momentum: float) -> keras.optimizers.Optimizer:
+class AdamW(keras.optimizers.Adam):
+    """Adam with decoupled decay (Loshchilov and Hutter, 2019), which spares norms, biases and position embeddings."""
+
+    def __init__(self, decay: float) -> None:
+        super().__init__(epsilon=1e-8)
+        self.kernel_decay = decay
+
+    def update_step(self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor) -> None:
+        if self.kernel_decay and len(variable.shape) in (2, 4):
+            self.assign_sub(variable, tf.cast(learning_rate, variable.dtype) * self.kernel_decay * variable)
+        super().update_step(gradient, variable, learning_rate)
+
+
+def build_optimizer(name: str, momentum: float, decay: float = 0.0) -> keras.optimizers.Optimizer:
+    """Only adamw applies `decay` itself."""
+    if name == "adamw":
+        return AdamW(decay)
     if name == "adam":
         return keras.optimizers.Adam(epsilon=1e-8)
     if name == "lars":

@@ -18,7 +18,7 @@ from tfadvmeta.models.checkpoints import FORMAT_VERSION
 from tfadvmeta.models.folder import ModelFolder
 
 # Places may move, since the data is compared by content. The rest do not change what is learned.
-_FREE_SETTINGS = {"run_dir", "dataset", "data_dir", "steps", "xla", "quiet"}
+_FREE_SETTINGS = {"run_dir", "dataset", "val_dataset", "data_dir", "steps", "xla", "quiet"}
 _FREE_SETTINGS |= {"tasks_at_once", "precision", "checkpoint_seconds", "profile"}
 
 

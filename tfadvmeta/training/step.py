@@ -94,7 +94,7 @@ class Stepper:
         self._cluster, self._replicas = cluster or Cluster(), [Replica(objective, trainable, config), *others]
         self.targets = [*self._trainable, *self._objective.updated_variables]
         self._sizes = [target.shape.num_elements() for target in self.targets]
-        self._optimizer = build_optimizer(config.optimizer, config.momentum)
+        self._optimizer = build_optimizer(config.optimizer, config.momentum, config.weight_decay)
         self._optimizer.build(self._trainable)
         self._apply = tf.function(self._apply_if_finite, autograph=False)
         self.loss_scale = FIRST_LOSS_SCALE  # for float16 alone
@@ -174,7 +174,7 @@ class Stepper:
         finite = tf.math.is_finite(tf.linalg.global_norm([norm, loss, *updates]))
         if self._config.clip_norm:
             gradients, _ = tf.clip_by_global_norm(gradients, self._config.clip_norm, norm)
-        if decay := self._config.weight_decay:  # Keras's own is decoupled; the papers' is L2
+        if (decay := self._config.weight_decay) and self._config.optimizer != "adamw":  # the papers' decay is L2
             gradients = [gradient + decay * weight for gradient, weight in zip(gradients, self._trainable, strict=True)]
 
         def apply() -> None:

@@ -72,7 +72,9 @@ def _of_timm(config: Mapping[str, Any]) -> Vit | ResNet | ConvNext:
         raise LookupError(f"{name} with model_args")
     if match := re.fullmatch(rf"vit_({'|'.join(_VITS)})_patch(\d+)_(\d+|dinov2)", name):
         (width, depth, heads), size = _VITS[match[1]], config["pretrained_cfg"]["input_size"][-1]
-        return Vit(width, depth, heads, 4 * width, int(match[2]), size, layer_scale=match[3] == "dinov2", antialias=True)
+        return Vit(
+            width, depth, heads, 4 * width, int(match[2]), size, layer_scale=match[3] == "dinov2", antialias=True
+        )
     if (match := re.fullmatch(r"resnet(\d+)", name)) and (layers := int(match[1])) in _RESNETS:
         return ResNet(_RESNETS[layers], _doubling(256 if layers >= 50 else 64), bottleneck=layers >= 50)
     if match := re.fullmatch(f"convnext_({'|'.join(_CONVNEXTS)})", name):

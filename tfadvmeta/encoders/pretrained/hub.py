@@ -17,8 +17,9 @@ def names_pretrained(place: str | os.PathLike[str]) -> bool:
     """Tells whether `place` is a name on the hub, or a folder whose config.json is of `transformers` or `timm`."""
     if str(place).startswith(PREFIX):
         return True
-    config = Path(place, "config.json").expanduser()
-    return config.is_file() and "format_version" not in (keys := read_config(config)) and bool(keys)
+    with contextlib.suppress(UserError, TypeError):  # whoever then opens it as another kind of model says what is wrong
+        return bool({"model_type", "pretrained_cfg"} & read_config(Path(place, "config.json").expanduser()).keys())
+    return False
 
 
 def read_config(file: Path) -> dict[str, Any]:

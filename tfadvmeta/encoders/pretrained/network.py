@@ -1,10 +1,12 @@
 """Builds a pretrained network, from its source or from the description in a model that was trained from it."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import keras
+import pydantic
 
+from tfadvmeta.common.files import public_name
 from tfadvmeta.encoders.encoder import Network
 from tfadvmeta.encoders.preprocessing import Preprocessing
 from tfadvmeta.encoders.pretrained.architectures import FAMILIES, Architecture, read_architecture
@@ -28,8 +30,26 @@ class Pretrained(NamedTuple):
         except KeyError as error:
             raise UserError(f"{source}: its configuration lacks {error}") from None
         except LookupError as error:
-            raise UserError(f"{source}: {error} is not built here; plain ViT, DINOv2, ResNet and ConvNeXt are") from None
+            raise UserError(
+                f"{source}: {error} is not built here; plain ViT, DINOv2, ResNet and ConvNeXt are"
+            ) from None
         return cls(source, architecture, _required(source, "model.safetensors"))
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Pretrained":
+        """Reads what `as_record` returned. Raises KeyError or ValueError for anything else."""
+        source, fields = record["source"], {name: record[name] for name in Architecture._fields}
+        architecture = pydantic.TypeAdapter(Architecture).validate_python(fields)
+        pydantic.TypeAdapter(FAMILIES[architecture.family]).validate_python(architecture.options)
+        return cls(str(source), architecture)
+
+    def as_record(self) -> dict[str, Any]:
+        return {"source": self.name, **self.architecture._asdict()}
+
+    @property
+    def name(self) -> str:
+        """Its source, without the place where a user keeps it."""
+        return public_name(self.source)
 
     def build(self, size: int) -> Network:
         """`size` is the side of the images that the network sees."""

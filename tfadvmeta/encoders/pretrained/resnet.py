@@ -24,14 +24,17 @@ class ResNet(NamedTuple):
 
     def __call__(self, images: keras.KerasTensor) -> tuple[keras.KerasTensor, keras.KerasTensor]:
         """Returns the last feature map and its mean."""
-        features = _MaxPool()(keras.ops.relu(_normalised(images, "conv1", "bn1", self.stem, 7, 2)))
+        features = MaxPool()(keras.ops.relu(_normalised(images, "conv1", "bn1", self.stem, 7, 2)))
         for stage, (depth, width) in enumerate(zip(self.depths, self.widths, strict=True), 1):
             for index in range(depth):
                 features = self._block(features, f"layer{stage}.{index}", width, 2 if stage > 1 and not index else 1)
         return features, keras.ops.mean(features, (1, 2))
 
     def _block(self, features: keras.KerasTensor, name: str, width: int, stride: int) -> keras.KerasTensor:
-        plain, narrow = [(width, 3, stride), (width, 3, 1)], [(width // 4, 1, 1), (width // 4, 3, stride), (width, 1, 1)]
+        plain, narrow = (
+            [(width, 3, stride), (width, 3, 1)],
+            [(width // 4, 1, 1), (width // 4, 3, stride), (width, 1, 1)],
+        )
         body = features
         for n, shape in enumerate(narrow if self.bottleneck else plain, 1):
             body = _normalised(keras.ops.relu(body) if n > 1 else body, f"{name}.conv{n}", f"{name}.bn{n}", *shape)
@@ -44,7 +47,7 @@ def _normalised(features: keras.KerasTensor, conv: str, norm: str, *shape: int) 
     return BatchNorm(name=norm)(Conv(*shape, bias=False, name=conv)(features))
 
 
-class _MaxPool(keras.layers.Layer):
+class MaxPool(keras.layers.Layer):
     """Pools 3x3 windows with a stride of 2. Padding with 0 is right, since a ReLU comes before it."""
 
     def call(self, features: tf.Tensor) -> tf.Tensor:

@@ -30,7 +30,7 @@ class Vit(NamedTuple):
     def __call__(self, images: keras.KerasTensor) -> tuple[keras.KerasTensor, keras.KerasTensor]:
         """Returns the patch tokens and the class token."""
         patches = Conv(self.width, self.patch, self.patch, name="patch_embed.proj")(images)
-        tokens = _Embeddings(self.native_size // self.patch, self.antialias, name="embeddings")(patches)
+        tokens = Embeddings(self.native_size // self.patch, self.antialias, name="embeddings")(patches)
         for index in range(self.depth - 1):
             tokens = self._block(f"blocks.{index}", tokens)(slice(None))
         # The two are computed apart, so that a graph which needs only the class token skips most of the last block.
@@ -47,7 +47,7 @@ class Vit(NamedTuple):
 
         def output(rows: slice) -> keras.KerasTensor:
             chosen = tokens if rows == slice(None) else tokens[:, rows]
-            attended = chosen + scale1(projection(_Attention(self.heads, rows)(qkv)))
+            attended = chosen + scale1(projection(Attention(self.heads, rows)(qkv)))
             hidden = fc1(norm2(attended))
             if self.gated:
                 hidden = keras.ops.silu(hidden[..., : self.hidden]) * hidden[..., self.hidden :]
@@ -56,7 +56,7 @@ class Vit(NamedTuple):
         return output
 
 
-class _Embeddings(keras.layers.Layer):
+class Embeddings(keras.layers.Layer):
     """Puts the class token before a map of patches, and adds the position embeddings, resized to that map."""
 
     def __init__(self, native_side: int, antialias: bool, **kwargs: Any) -> None:
@@ -75,7 +75,7 @@ class _Embeddings(keras.layers.Layer):
         return tf.concat([first, tf.reshape(patches + grid, [-1, side**2, width])], 1)
 
 
-class _Attention(keras.layers.Layer):
+class Attention(keras.layers.Layer):
     """Takes each token's query, key and value side by side, and attends from the tokens in `rows` to all."""
 
     def __init__(self, heads: int, rows: slice, **kwargs: Any) -> None:

@@ -64,7 +64,9 @@ def load_weights(model: keras.Model, file: Path, source: str) -> None:
                 raise UserError(f"{source}: the weight {name} does not have the shape that its config.json implies")
             variable.assign(array.reshape(variable.shape).astype(variable.dtype))
     if unknown := [name for name in arrays if not _UNUSED.fullmatch(name)]:
-        raise UserError(f"{source}: it has the weight {min(unknown)}, so its architecture is not one that is built here")
+        raise UserError(
+            f"{source}: it has the weight {min(unknown)}, so its architecture is not one that is built here"
+        )
 
 
 def _timm_name(name: str) -> str:

@@ -21,4 +21,5 @@ def validation_size(task_passes: float, config: TrainConfig, most: int = 1000) -
     work = task_passes * config.tasks_per_step * min(config.validation_interval, config.steps)
     attacked = min(max(round(ATTACK_SHARE * work / (adapting + ATTACK_COST * queries)), 1), 300, most)
     clean = min(max(round(CLEAN_SHARE * work / (adapting + queries)), attacked, 4), most)
-    return {"episodes": clean, "attacked_episodes": attacked}
+    sets = len(config.val_dataset) or 1  # each gets the same number
+    return {"episodes": clean + -clean % sets, "attacked_episodes": attacked + -attacked % sets}

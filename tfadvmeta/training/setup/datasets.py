@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,10 +10,10 @@ import numpy as np
 from tfadvmeta.common.text import first_few
 from tfadvmeta.data import fingerprints
 from tfadvmeta.data.batches import ImageBatches
-from tfadvmeta.data.episodes import EpisodeSampler, EpisodeShape
+from tfadvmeta.data.episodes import EpisodeSampler, EpisodeShape, EpisodesInTurn
 from tfadvmeta.data.image_set import ImageSet
 from tfadvmeta.data.layouts.listing import UNSPLIT, MissingSplit
-from tfadvmeta.data.sources import has_class_split, is_flat, is_named, load_split
+from tfadvmeta.data.sources import has_class_split, is_flat, is_named, load_split, load_without_labels
 from tfadvmeta.errors import UserError
 from tfadvmeta.training.config import TrainConfig
 from tfadvmeta.training.run_folder import RunFolder
@@ -21,12 +22,12 @@ from tfadvmeta.training.setup.budget import VALIDATION_BATCH
 
 class Datasets(NamedTuple):
     train: ImageSet
-    val: ImageSet | None
+    val: tuple[ImageSet, ...]
     warnings: tuple[str, ...] = ()
     copies_apart: bool = False  # whether splits and episodes keep near copies on one side
 
     def fingerprints(self) -> dict[str, Any]:
-        return {"train": self.train.fingerprint, "val": self.val and self.val.fingerprint}
+        return {"train": self.train.fingerprint, "val": "".join(each.fingerprint for each in self.val) or None}
 
 
 def load_datasets(config: TrainConfig, earlier: dict[str, Any] | None = None) -> Datasets:
@@ -45,28 +46,44 @@ def load_datasets(config: TrainConfig, earlier: dict[str, Any] | None = None) ->
         by_image=by_image,
         near_copies=copies_apart,
     )
-    train, val, warnings = load("train"), None, list[str]()
+    loose = load_without_labels(dataset, config.data_dir, config.image_size) if config.batches == "unlabelled" else None
+    flat = not loose and is_flat(dataset, config.data_dir)
+    train = loose or load(UNSPLIT if flat and config.val_dataset else "train")
+    val, warnings = tuple[ImageSet, ...](), list[str]()
+    ways, shots = (1, 0) if ordinary else (config.ways, config.shots)
     try:
-        if config.validation_interval and by_image and not ordinary:
-            raise MissingSplit(f"{dataset} has no classes to spare for few-shot episodes")
-        if config.validation_interval:
-            ways, shots = (1, 0) if ordinary else (config.ways, config.shots)
-            val = _without_copies(load("val"), train, ways, shots, warnings) if copies_apart else load("val")
+        if config.validation_interval and config.val_dataset:
+            others = [_other_validation_set(name, config) for name in config.val_dataset]
+            val = tuple(_without_copies(other, train, ways, shots, warnings) for other in others)
+        elif config.validation_interval:
+            if loose or (by_image and not ordinary):
+                raise MissingSplit(f"{dataset} has no classes to spare for few-shot episodes; give --val_dataset")
+            val = (_without_copies(load("val"), train, ways, shots, warnings) if copies_apart else load("val"),)
     except MissingSplit as error:
+        if config.val_dataset:
+            raise UserError(f"--val_dataset: {error}") from None
         if config.validate_every:
             raise UserError(f"--validate_every={config.validate_every}: {error}") from None
         warnings.append(f"training without validation: {error}")
-    if copies_apart:
-        splits = [load(UNSPLIT)] if is_flat(dataset, config.data_dir) else [train, val] if val else [train]
+    if copies_apart and not loose:
+        splits = [load(UNSPLIT)] if flat else [train] if config.val_dataset else [train, *val]
         warnings += fingerprints.label_conflicts(*splits)
         if config.batches == "episodes":
             train = _grouped(train, config.shots + config.queries, warnings)
     found = Datasets(train, val, tuple(warnings), copies_apart)
     if earlier and not found.fingerprints().items() <= earlier["data"].items():
-        raise RunFolder(str(config.run_dir)).conflict(
-            f"the images of --dataset={dataset} are not the ones it was trained on"
-        )
+        flags = f"--dataset={dataset}" + " or --val_dataset" * bool(config.val_dataset)
+        raise RunFolder(str(config.run_dir)).conflict(f"the images of {flags} are not the ones it was trained on")
     return found
+
+
+def _other_validation_set(name: str, config: TrainConfig) -> ImageSet:
+    """Returns the val split of a data set that brings splits, and the whole of any other."""
+    try:
+        split = UNSPLIT if is_flat(name, config.data_dir) else "val"
+        return load_split(name, split, data_dir=config.data_dir, image_size=config.image_size or 0)
+    except UserError as error:
+        raise UserError(str(error).replace("--dataset=", "--val_dataset=")) from None
 
 
 def _grouped(train: ImageSet, needed: int, warnings: list[str]) -> ImageSet:
@@ -109,12 +126,13 @@ def training_tasks(train: ImageSet, config: TrainConfig) -> EpisodeSampler | Ima
     return ImageBatches(train, config.batch_size, config.seed)
 
 
-def validation_tasks(val: ImageSet, config: TrainConfig) -> EpisodeSampler | ImageBatches:
+def validation_tasks(val: Sequence[ImageSet], config: TrainConfig) -> EpisodesInTurn | ImageBatches:
     # The seed is fixed so that runs of any seed validate on the same tasks.
     if config.learner == "linear":
-        return ImageBatches(val, VALIDATION_BATCH, 0, most=len(val.labels))
+        return ImageBatches(val[0], VALIDATION_BATCH, 0, most=len(val[0].labels))
     queries = config.queries
-    if val.originals is not None:  # leaving out copies costs queries, rather than the whole run
-        counts = val.class_sizes(val.usable)
-        queries = min(queries, int(counts[counts > 0].min()) - config.shots)
-    return EpisodeSampler(val, EpisodeShape(config.ways, config.shots, queries), 0)
+    for each in val:
+        if each.originals is not None or config.val_dataset:  # small classes cost queries, rather than the whole run
+            counts = each.class_sizes(each.usable)
+            queries = max(min(queries, int(counts[counts > 0].min()) - config.shots), 1)
+    return EpisodesInTurn(val, EpisodeShape(config.ways, config.shots, queries), 0)

@@ -1,17 +1,22 @@
 """What a run's model says of itself in `config.json`."""
 
+from collections.abc import Sequence
+
 from tfadvmeta.classifier import ModelInfo
 from tfadvmeta.common.files import public_name
 from tfadvmeta.data.fingerprints import image_digests, image_fingerprints
 from tfadvmeta.data.image_set import ImageSet
 from tfadvmeta.data.sources import is_named
+from tfadvmeta.encoders.pretrained.network import Pretrained
 from tfadvmeta.learners.config import ModelConfig
 from tfadvmeta.models.folder import Description
 from tfadvmeta.training.config import TrainConfig
 from tfadvmeta.training.run_folder import binding_settings
 
 
-def describe_run(config: TrainConfig, train: ImageSet, val: ImageSet | None, origin: ModelInfo) -> Description:
+def describe_run(
+    config: TrainConfig, train: ImageSet, val: Sequence[ImageSet], origin: ModelInfo, pretrained: Pretrained | None
+) -> Description:
     """Includes what the `origin`, which the run started from, had seen, so that `evaluate` keeps both out of a test."""
     keys = train.class_names
     recipe = {
@@ -20,6 +25,7 @@ def describe_run(config: TrainConfig, train: ImageSet, val: ImageSet | None, ori
     recipe |= {"steps": config.steps, "init_from": config.init_from and public_name(config.init_from)}
     training = ModelInfo(
         method=config.method,
+        pretrained=pretrained and pretrained.name,
         dataset=train.name,
         epsilon=config.epsilon,
         pixel_depth=train.pixel_depth,
@@ -28,10 +34,10 @@ def describe_run(config: TrainConfig, train: ImageSet, val: ImageSet | None, ori
         benchmark_classes=_union(keys if is_named(str(config.dataset)) else (), origin.benchmark_classes or ()),
         train_images=_joined(origin.train_images, image_digests(train)),
         train_fingerprints=_joined(origin.train_fingerprints, image_fingerprints(train)),
-        val_images=_joined(origin.val_images, image_digests(val) if val else ""),
-        val_fingerprints=_joined(origin.val_fingerprints, image_fingerprints(val) if val else ""),
+        val_images=_joined(origin.val_images, "".join(map(image_digests, val))),
+        val_fingerprints=_joined(origin.val_fingerprints, "".join(map(image_fingerprints, val))),
     )
-    return Description(config, training, recipe)
+    return Description(config, training, recipe, pretrained)
 
 
 def _union(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:

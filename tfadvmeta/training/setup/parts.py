@@ -1,6 +1,7 @@
 """Builds a run's model, objective, tasks and validation from its settings."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,18 +12,20 @@ import tensorflow as tf
 
 from tfadvmeta.classifier import ModelInfo
 from tfadvmeta.data.batches import ImageBatches
-from tfadvmeta.data.episodes import EpisodeSampler
+from tfadvmeta.data.episodes import EpisodesInTurn
 from tfadvmeta.data.image_set import ImageSet
-from tfadvmeta.data.sources import absolute_dataset, default_image_size
+from tfadvmeta.data.sources import NO_CLASS, absolute_dataset, default_image_size
 from tfadvmeta.encoders.encoder import Encoder
 from tfadvmeta.encoders.keras_models import describe_network, load_network
+from tfadvmeta.encoders.pretrained.network import Pretrained
 from tfadvmeta.errors import UserError
 from tfadvmeta.learners.base import Learner
-from tfadvmeta.learners.build import build_encoder, build_learner, learner_on
+from tfadvmeta.learners.build import Backbone, build_encoder, build_learner, learner_on
 from tfadvmeta.models.folder import Description, ModelFolder
 from tfadvmeta.objectives.averaging import Averaging
 from tfadvmeta.objectives.base import Objective
 from tfadvmeta.objectives.build import build_objective
+from tfadvmeta.objectives.label_free import LabelFree
 from tfadvmeta.objectives.tasks import TaskObjective
 from tfadvmeta.training.config import TrainConfig
 from tfadvmeta.training.setup.budget import validation_size
@@ -38,34 +41,36 @@ class RunParts:
     model: Learner  # what is validated and kept
     description: Description  # of that model
     teacher: Encoder | None  # still untrained
+    teacher_variables: dict[str, tf.Variable]
+    copy_teacher: Callable[[], None] | None  # readies a teacher that is the encoder as it starts, and needs no training
     objective: Objective
     trainable: list[tf.Variable]
     task: Callable[[int], Any]  # a pure function of the task's number
     measure_moments: Callable[[], None] | None  # readies the model to be validated or kept
-    validation: EpisodeSampler | ImageBatches | None
+    validation: EpisodesInTurn | ImageBatches | None
     validation_size: dict[str, int]
     robust_weight: float  # of robust accuracy against clean, in choosing the best checkpoint
     data: dict[str, Any]  # for the run's record
     introduction: list[str]
     warnings: tuple[str, ...]
 
-    @property
-    def teacher_variables(self) -> dict[str, tf.Variable]:
-        return {f"teacher/{name}": value for name, value in self.teacher.variables.items()} if self.teacher else {}
 
-
-def resolve(config: TrainConfig, network: keras.Model | None) -> tuple[TrainConfig, keras.Model | None]:
-    """Fills in the defaults that depend on the data, makes paths absolute, and loads a user's backbone."""
+def resolve(config: TrainConfig, network: Backbone | None) -> tuple[TrainConfig, Backbone | None]:
+    """Fills in the defaults that depend on the data, makes paths absolute, and loads a user's or a hub's backbone."""
     config.require("dataset", "run_dir")
     if config.init_from:
         if network is not None:
             raise UserError("--init_from brings its own backbone; leave out one of the two")
-        config = inherit_architecture(config)
+        config, network = inherit_architecture(config), origin_of(config).read_description().pretrained
     if network is None and config.backbone_is_file:
         network = load_network(Path(config.backbone).expanduser())
-    backbone, own_size = describe_network(network) if network is not None else (config.backbone, None)
-    if network is not None and not config.white and (own := ModelFolder(str(config.run_dir))).exists():
-        config = config.replace(white=own.read_description().architecture.white)  # always 1 in a version 1 run
+    elif network is None and config.backbone_is_pretrained:
+        network = Pretrained.fetch(config.backbone)
+    backbone, own_size = config.backbone, network.architecture.image_size if isinstance(network, Pretrained) else None
+    if isinstance(network, keras.Model):
+        backbone, own_size = describe_network(network)
+        if not config.white and (own := ModelFolder(str(config.run_dir))).exists():
+            config = config.replace(white=own.read_description().architecture.white)  # always 1 in a version 1 run
     resolved = config.replace(
         dataset=absolute_dataset(str(config.dataset), config.data_dir),
         data_dir=config.data_dir and Path(config.data_dir).expanduser().absolute(),
@@ -75,7 +80,7 @@ def resolve(config: TrainConfig, network: keras.Model | None) -> tuple[TrainConf
     return resolved, network
 
 
-def assemble(config: TrainConfig, network: keras.Model | None, earlier: dict[str, Any] | None) -> RunParts:
+def assemble(config: TrainConfig, network: Backbone | None, earlier: dict[str, Any] | None) -> RunParts:
     """Takes what `resolve` returns, and the record of the run that is continued. It writes nothing."""
     datasets = load_datasets(config, earlier)
     train, classes = datasets.train, len(datasets.train.class_names)
@@ -84,7 +89,10 @@ def assemble(config: TrainConfig, network: keras.Model | None, earlier: dict[str
     if config.half_dtype and not model.encoder.network.mixed_precision:
         raise UserError(f"--precision={config.precision} is for the built-in backbones, not for a .keras model")
     origin = _warm_start(trained, config, train) if config.init_from else ModelInfo()
-    teaching = teacher_config(config)
+    label_free, pretrained = config.method == "label_free", network if isinstance(network, Pretrained) else None
+    if label_free and network is None and not config.init_from:
+        raise UserError("--method=label_free hardens a trained encoder; give --init_from or a pretrained --backbone")
+    teaching = config if label_free else teacher_config(config)
     teacher = build_encoder(teaching, network) if teaching else None
     method = build_objective(trained, config, classes, teacher)
     objective: Objective = method
@@ -100,8 +108,10 @@ def assemble(config: TrainConfig, network: keras.Model | None, earlier: dict[str
     most = len(validation) if isinstance(validation, ImageBatches) else 1000
     return RunParts(
         model=model,
-        description=describe_run(config, train, datasets.val, origin),
+        description=describe_run(config, train, datasets.val, origin, pretrained),
         teacher=teacher,
+        teacher_variables={f"teacher/{name}": value for name, value in method.teacher_variables.items()},
+        copy_teacher=functools.partial(method.copy_teacher, train) if isinstance(method, LabelFree) else None,
         objective=objective,
         trainable=method.trainable,
         task=lambda number: method.task(
@@ -142,7 +152,8 @@ def _introduction(config: TrainConfig, objective: TaskObjective, train: ImageSet
         f"{config.ways}-way {config.shots}-shot" if config.batches == "episodes" else f"batches of {config.batch_size}"
     )
     part = f" (a part: {train.note})" if train.note else ""
+    classes = "" if train.class_names == (NO_CLASS,) else f"{len(train.class_names)} classes, "
     return [
         f"{config.method}: {config.learner} on {config.backbone}, {tasks}, {against}",
-        f"{train.name}: {len(train.class_names)} classes, {len(train.labels):,} images of {config.image_size} px{part}",
+        f"{train.name}: {classes}{len(train.labels):,} images of {config.image_size} px{part}",
     ]
