@@ -20,7 +20,7 @@ WARM_UP = 1
 
 
 def measure(command: list[str]) -> dict[str, float]:
-    """The last line that a process prints."""
+    """Runs a command, and returns the JSON in the last line that it prints."""
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{' '.join(command)} failed: {done.stderr.strip().splitlines()[-1:]}")
@@ -32,7 +32,7 @@ def time_command(repeats: int, command: str, flags: list[str]) -> dict[str, floa
 
 
 class Draws:
-    """When each task was drawn, and how many images had been attacked by then."""
+    """Records when each task was drawn, and how many images had been attacked by then."""
 
     def __init__(self, repeats: int) -> None:
         import tensorflow as tf
@@ -41,13 +41,13 @@ class Draws:
         from tfadvmeta.evaluation.robustness import target_model
 
         self.repeats, self.at, self.cost, self.attacked = repeats, {}, {}, {}
-        self._count, read_logits = tf.Variable(0), target_model.read_logits
+        self._count, score_margin = tf.Variable(0), target_model.score_margin
 
         def counted(logits: Any, labels: Any, may_finish: bool) -> Any:
             self._count.assign_add(tf.size(labels) * may_finish)
-            return read_logits(logits, labels, may_finish)
+            return score_margin(logits, labels, may_finish)
 
-        target_model.read_logits = counted
+        target_model.score_margin = counted
         for sampler in (episodes.EpisodeSampler, batches.ImageBatches):
             sampler.__getitem__ = self._noting(sampler.__getitem__)
 
@@ -78,15 +78,12 @@ def main() -> None:
     started, (repeats, command, *flags) = time.perf_counter(), sys.argv[1:]
     if int(repeats):
         importlib.import_module("tfadvmeta.runtime").start()
-        draws = Draws(int(repeats))
-        status = importlib.import_module(f"tfadvmeta.{command}").main(flags)
-        if WARM_UP + draws.repeats not in draws.at:
-            sys.exit(status or "it ended before it was timed")
-        timings = draws.summary(started)
-    else:
-        if status := importlib.import_module(f"tfadvmeta.{command}").main(flags):
-            sys.exit(status)
-        timings = {"seconds": time.perf_counter() - started}
+    draws = Draws(int(repeats)) if int(repeats) else None
+    status = importlib.import_module(f"tfadvmeta.{command}").main(flags)
+    timed = WARM_UP + draws.repeats in draws.at if draws else not status
+    if not timed:
+        sys.exit(status or "it ended before it was timed")
+    timings = draws.summary(started) if draws else {"seconds": time.perf_counter() - started}
     print(json.dumps(timings | {"peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024}))
 
 

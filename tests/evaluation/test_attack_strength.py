@@ -11,6 +11,7 @@ from tfadvmeta.classifier import ModelInfo
 from tfadvmeta.evaluation.config import EvaluateConfig
 from tfadvmeta.evaluation.evaluator import Evaluator
 from tfadvmeta.evaluation.robustness import stages
+from tfadvmeta.evaluation.robustness.inspection import inspect
 from tfadvmeta.evaluation.robustness.progress import AttackProgress, attack_queries
 from tfadvmeta.evaluation.robustness.suites import make_plan
 from tfadvmeta.evaluation.test_sets.kinds import EpisodeTestSet
@@ -36,13 +37,13 @@ def test_worst_and_autoattack_reach_a_linear_models_exact_robust_accuracy(ways):
     exact = exactly_robust(task.episode, EPSILON)
     assert 0 < exact.sum() < task.correct.sum()
     for name in ("worst", "autoattack"):
-        np.testing.assert_array_equal(attack(task, attack=name).standing, exact)
+        np.testing.assert_array_equal(attack(task, attack=name).survived, exact)
 
 
 @pytest.mark.parametrize("scale", [1e-3, 1e3])
 def test_the_scale_of_the_logits_hides_nothing(scale):
     task = toy_task(Linear(scale), queries=15)
-    np.testing.assert_array_equal(attack(task).standing, exactly_robust(task.episode, EPSILON))
+    np.testing.assert_array_equal(attack(task).survived, exactly_robust(task.episode, EPSILON))
 
 
 def test_l2_reaches_the_exact_robust_accuracy():
@@ -50,7 +51,7 @@ def test_l2_reaches_the_exact_robust_accuracy():
     exact = exactly_robust(task.episode, L2_EPSILON, "l2")
     assert 0 < exact.sum() < task.correct.sum()
     for name in ("worst", "autoattack"):
-        np.testing.assert_array_equal(attack(task, L2_EPSILON, attack=name).standing, exact)
+        np.testing.assert_array_equal(attack(task, L2_EPSILON, attack=name).survived, exact)
 
 
 @pytest.mark.parametrize(
@@ -59,9 +60,9 @@ def test_l2_reaches_the_exact_robust_accuracy():
 )
 def test_each_attack_alone_breaks_most_of_what_can_be_broken_and_no_more(linear, name, share):
     exact = exactly_robust(linear.episode, EPSILON)
-    standing = attack(linear, attack=name, square_queries=2000).standing
-    assert standing[exact].all()
-    assert (~standing[linear.correct & ~exact]).mean() >= share
+    survived = attack(linear, attack=name, square_queries=2000).survived
+    assert survived[exact].all()
+    assert (~survived[linear.correct & ~exact]).mean() >= share
 
 
 @pytest.mark.parametrize(("name", "norm", "steps"), [("mim", "linf", 10), ("spsa", "linf", 25), ("cw", "l2", 30)])
@@ -73,7 +74,7 @@ def test_cleverhans_attacks_break_a_query_that_can_be_broken(name, norm, steps):
     safe = np.flatnonzero(exactly_robust(task.episode, epsilon, norm))[0]
     progress = AttackProgress(task, epsilon, np.isin(np.arange(len(task.labels)), [easy, safe]))
     stages.cleverhans_stage(name, steps).run(progress)
-    assert np.flatnonzero(progress.standing).tolist() == [safe]
+    assert np.flatnonzero(progress.survived).tolist() == [safe]
 
 
 @pytest.mark.parametrize(
@@ -98,20 +99,20 @@ def test_the_targets_are_the_wrong_classes_nearest_first(linear):
 
 def test_each_figure_of_worst_is_that_attacks_own(linear):
     outcome = attack(linear, attack_steps=3)
-    np.testing.assert_array_equal(outcome.by_attack["pgd"], attack(linear, attack="pgd", attack_steps=3).standing)
-    assert outcome.by_attack["pgd"].sum() > outcome.by_attack["apgd-ce"].sum() >= outcome.standing.sum()
+    np.testing.assert_array_equal(outcome.by_attack["pgd"], attack(linear, attack="pgd", attack_steps=3).survived)
+    assert outcome.by_attack["pgd"].sum() > outcome.by_attack["apgd-ce"].sum() >= outcome.survived.sum()
 
 
 def test_searches_that_had_not_settled_get_more_steps():
     task = toy_task(Linear(), ways=2, queries=15)
     outcome = attack_queries(task, EPSILON, [stages.apgd_ce_stage(steps=0), stages.extended_stage()])
-    assert outcome.by_attack["apgd-ce"].sum() > outcome.standing.sum()
-    np.testing.assert_array_equal(outcome.standing, exactly_robust(task.episode, EPSILON))
+    assert outcome.by_attack["apgd-ce"].sum() > outcome.survived.sum()
+    np.testing.assert_array_equal(outcome.survived, exactly_robust(task.episode, EPSILON))
 
 
 def test_epsilon_zero_gives_the_clean_images_and_score(linear):
     outcome = attack(linear, 0.0)
-    np.testing.assert_array_equal(outcome.standing, linear.correct)
+    np.testing.assert_array_equal(outcome.survived, linear.correct)
     np.testing.assert_array_equal(outcome.images, linear.images)
 
 
@@ -129,19 +130,19 @@ def test_nan_logits_under_attack_are_wrong():
 
     task = toy_task(Changed(before=nan_unless_clean))
     assert (task.correct & (task.labels == 0)).any()
-    assert not attack(task, 1e-4, attack="pgd").standing.any()
+    assert not attack(task, 1e-4, attack="pgd").survived.any()
 
 
 def test_a_constant_model_gives_finite_images():
     task = toy_task(Linear(0.0))
     outcome = attack(task, attack="autoattack")
-    assert np.isfinite(outcome.images).all() and outcome.standing.mean() == pytest.approx(0.2)
+    assert np.isfinite(outcome.images).all() and outcome.survived.mean() == pytest.approx(0.2)
 
 
 def test_small_batches_give_the_same_verdicts(linear, monkeypatch):
-    whole = attack(linear).standing
+    whole = attack(linear).survived
     monkeypatch.setattr(linear.target_model, "batch_size", 7)
-    np.testing.assert_array_equal(attack(linear).standing, whole)
+    np.testing.assert_array_equal(attack(linear).survived, whole)
 
 
 def test_200_attacked_episodes_trace_nothing_new():
@@ -149,7 +150,8 @@ def test_200_attacked_episodes_trace_nothing_new():
     model = Changed(after=lambda logits: traces.append(1) or logits)
     sampler = toy_sampler()
     test_set = EpisodeTestSet(sampler.image_set, sampler.shape, sampler.seed, 200)
-    evaluator = Evaluator(model, ModelInfo(), test_set, EvaluateConfig(attack="pgd", epsilon=(0.01, 0.03)))
+    inspected = inspect(model, ModelInfo(), test_set[0], "linf")
+    evaluator = Evaluator(*inspected, ModelInfo(), test_set, EvaluateConfig(attack="pgd", epsilon=(0.01, 0.03)))
     evaluator.run_episode(0)
     warm, functions = len(traces), len(_registered_functions())
     assert sum(sum(evaluator.run_episode(number)["standing"][1]) for number in range(200)) > 0
@@ -171,9 +173,9 @@ from evaluation.test_attack_strength import attack
 def pooled(images):
     return images + 1e-3 * tf.nn.max_pool2d(tf.nn.conv2d(images, tf.ones([1, 1, 3, 3]), 1, "SAME"), 2, 1, "SAME")
 task = toy_task(Changed(before=pooled))
-assert task.correct.any() and not attack(task, 0.5, attack="autoattack").standing.any()
+assert task.correct.any() and not attack(task, 0.5, attack="autoattack").survived.any()
 task.correct[:] = False
-assert not attack(task).standing.any()
+assert not attack(task).survived.any()
 assert task.logits(task.images[:0]).shape == (0, 5)
 """
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "TF_ENABLE_ONEDNN_OPTS": "1"}

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from evaluation.toys import validate
 from PIL import Image
 from reference import reference_episode, reference_learner
 
@@ -42,5 +43,5 @@ def test_as_a_foreign_saved_model_it_falls_and_is_flagged(shared, images, tmp_pa
 def test_validation_is_not_fooled(shared, images):
     folder, queries = images
     sampler = EpisodeSampler(load_split(folder, "test", data_dir=None, image_size=84), EpisodeShape(5, 5, queries), 0)
-    validation = Validator(reference_learner(shared), sampler, 0.01).run(1, 1)
+    validation = validate(Validator(reference_learner(shared), sampler, 0.01), 1, 1)
     assert validation.clean > 0.4 and validation.robust < validation.clean / 2

@@ -4,12 +4,14 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
+from tfadvmeta.cluster.workers import Cluster
 from tfadvmeta.data.episodes import EpisodeSampler, EpisodeShape
 from tfadvmeta.data.image_set import ImageSet
-from tfadvmeta.evaluation.robustness.target_model import TargetModel
+from tfadvmeta.evaluation.robustness.target_model import AdaptedEpisode, TargetModel
+from tfadvmeta.training.validation import validate_together
 
 SIZE = 8
-EPSILON = 0.02  # leaves about half of the right answers of `Linear` standing
+EPSILON = 0.02  # leaves about half of the right answers of `Linear` unbroken
 
 
 def toy_images(classes=6, per_class=20, seed=0):
@@ -49,7 +51,11 @@ def write_toy_dataset(folder, names="abcdef", seed=0):
 
 def toy_task(classifier, ways=5, queries=6, **options):
     episode = toy_sampler(ways, queries=queries)[0]
-    return TargetModel(classifier, episode, **options).task(episode, (0,))
+    return AdaptedEpisode(TargetModel(classifier, episode, **options), episode, (0,))
+
+
+def validate(validator, episodes, attacked_episodes):
+    return validate_together(Cluster(), [validator], episodes, attacked_episodes)
 
 
 class Linear:

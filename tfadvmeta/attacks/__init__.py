@@ -1,1 +1,1 @@
-"""Searches that climb a per-image score, and the scores they climb."""
+"""Searches that raise a per-image score, and the scores that they raise."""

@@ -7,7 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfadvmeta.attacks.outputs import are_probabilities, as_logits, as_rows, only_output
-from tfadvmeta.attacks.pgd import ascend, score_slope
+from tfadvmeta.attacks.pgd import ascend, differentiate
+from tfadvmeta.common import private_api
 from tfadvmeta.errors import UserError
 
 ModelFn = Callable[[tf.Tensor], Any]
@@ -60,7 +61,8 @@ def logits_function(model_fn: ModelFn, images: tf.Tensor) -> tuple[Callable[[Any
         raise UserError(f"model_fn returns {outputs.dtype.name}; it has to return logits or probabilities")
     misfit = f"model_fn returns shape {outputs.shape} for x of shape {images.shape}; expected [images, classes]"
     probabilities = are_probabilities(_rows_for(outputs, images, misfit), count)
-    if not hasattr(outputs, "_keras_logits") and ((outputs.shape.rank or 0) < 2 or outputs.shape[-1] in (1, None)):
+    may_be_single = (outputs.shape.rank or 0) < 2 or outputs.shape[-1] in (1, None)
+    if may_be_single and private_api.keras_logits(outputs) is None:
         unsure = probabilities & (tf.size(outputs) == count)
         probabilities = tf.cond(unsure, lambda: _stays_a_probability(model_fn, images), lambda: probabilities)
 
@@ -71,10 +73,10 @@ def logits_function(model_fn: ModelFn, images: tf.Tensor) -> tuple[Callable[[Any
 
 
 def _stays_a_probability(model_fn: ModelFn, images: tf.Tensor) -> tf.Tensor:
-    """A single logit may lie in [0, 1] by chance, but unlike a probability it can be pushed out."""
+    """Tells a single probability from a logit that lies in [0, 1] by chance, which can be pushed out of it."""
     count = tf.shape(images)[0]
-    slope = score_slope(lambda batch: as_rows(only_output(model_fn(batch)), count), images)
-    pushed = [only_output(model_fn(ascend(images, slope, images, 1.0, step))) for step in (-1.0, -0.1, 0.1, 1.0)]
+    _, gradient = differentiate(lambda batch: as_rows(only_output(model_fn(batch)), count), images, "zero")
+    pushed = [only_output(model_fn(ascend(images, gradient, images, 1.0, step))) for step in (-1.0, -0.1, 0.1, 1.0)]
     return tf.reduce_all([are_probabilities(outputs, count) for outputs in pushed])
 
 

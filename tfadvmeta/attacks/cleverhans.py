@@ -1,12 +1,11 @@
 """MIM, SPSA and Carlini-Wagner from CleverHans, which is an optional dependency.
 
 CleverHans 4.0 predates Keras 3, so the two that use an optimizer are handed one that works.
-Each takes `(model_fn, images, labels, epsilon, steps, norm, seeds)` and returns NumPy images. `seeds` has a row for
+Each takes `(model_fn, images, labels, ball, steps, seeds)` and returns NumPy images. `seeds` has a row for
 each image. Only SPSA draws random numbers, and it draws none from a global generator.
 """
 
 import functools
-import math
 import types
 from typing import Any
 
@@ -17,15 +16,14 @@ from cleverhans.tf2.attacks import carlini_wagner_l2, momentum_iterative_method
 from cleverhans.tf2.attacks import spsa as cleverhans_spsa
 
 from tfadvmeta.attacks.arguments import ModelFn
-from tfadvmeta.attacks.pgd import project, starting_point
+from tfadvmeta.attacks.balls import Ball
 
+Array = np.ndarray
 SPSA_SAMPLES = 128
 
 
-def mim(
-    model_fn: ModelFn, images: np.ndarray, labels: np.ndarray, epsilon: float, steps: int, norm: str, seeds: np.ndarray
-) -> np.ndarray:
-    order = math.inf if norm == "linf" else 2
+def mim(model_fn: ModelFn, images: Array, labels: Array, ball: Ball, steps: int, seeds: Array) -> Array:
+    epsilon, order = ball.epsilon, np.inf if ball.norm == "linf" else 2
     return momentum_iterative_method.momentum_iterative_method(
         model_fn, tf.constant(images), epsilon, 2 * epsilon / steps, steps, order, 0.0, 1.0, tf.constant(labels)
     ).numpy()
@@ -41,21 +39,19 @@ class _SpsaAdam(cleverhans_spsa.SPSAAdam):
         return tf.constant(self._random.choice([-delta, delta], (self._num_samples, *x.shape[1:])), tf.float32)
 
 
-def spsa(
-    model_fn: ModelFn, images: np.ndarray, labels: np.ndarray, epsilon: float, steps: int, norm: str, seeds: np.ndarray
-) -> np.ndarray:
+def spsa(model_fn: ModelFn, images: Array, labels: Array, ball: Ball, steps: int, seeds: Array) -> Array:
     def lead(probes: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
         logits = model_fn(tf.clip_by_value(probes, 0.0, 1.0))
         return -cleverhans_spsa.margin_logit_loss(logits, label, logits.shape[-1])
 
     # CleverHans's own loop takes its start from TensorFlow's global generator.
     def attack(clean: tf.Tensor, label: tf.Tensor, seed: np.ndarray) -> tf.Tensor:
-        optimizer = _SpsaAdam(rate=epsilon / 4, delta=0.01, random=np.random.default_rng(seed.view(np.uint32)))
-        image = starting_point(clean, epsilon, tf.constant(seed), "uniform")
+        optimizer = _SpsaAdam(rate=ball.epsilon / 4, delta=0.01, random=np.random.default_rng(seed.view(np.uint32)))
+        image = ball.start(clean, tf.constant(seed), "uniform")
         state = optimizer.init_state([image])
         for _ in range(steps):
             (image,), state = optimizer.minimize(functools.partial(lead, label=label), [image], state)
-            image = project(image, clean, epsilon)
+            image = ball.project(image, clean)
         return image
 
     rows = zip(images, labels, seeds, strict=True)
@@ -73,9 +69,7 @@ class _CarliniWagner(carlini_wagner_l2.CarliniWagnerL2):
         return super()._attack(x)
 
 
-def carlini_wagner(
-    model_fn: ModelFn, images: np.ndarray, labels: np.ndarray, epsilon: float, steps: int, norm: str, seeds: np.ndarray
-) -> np.ndarray:
-    """The nearest misclassified images that it finds, which may lie beyond `epsilon`."""
+def carlini_wagner(model_fn: ModelFn, images: Array, labels: Array, ball: Ball, steps: int, seeds: Array) -> Array:
+    """Returns the nearest misclassified images that it finds, which may lie outside the ball."""
     # Given labels, it would aim at them. Its search for the constant is only right for one image at a time.
     return _CarliniWagner(model_fn, batch_size=1, max_iterations=steps, learning_rate=0.01).attack(images)

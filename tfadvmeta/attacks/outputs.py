@@ -8,9 +8,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfadvmeta.common import private_api
 from tfadvmeta.errors import UserError
 
-_LEAST_PROBABILITY = 1e-36  # Its reciprocal, which is the slope of the logarithm, still fits in float32.
+_LEAST_PROBABILITY = 1e-36  # Its reciprocal, which is the derivative of the logarithm, still fits in float32.
 
 
 def only_output(outputs: Any) -> tf.Tensor:
@@ -42,8 +43,8 @@ def by_class(rows: tf.Tensor, probabilities: bool | tf.Tensor) -> tf.Tensor:
 
 def as_logits(outputs: tf.Tensor, count: int | tf.Tensor, probabilities: bool | tf.Tensor) -> tf.Tensor:
     # Keras's softmax and sigmoid keep their logits, whose gradient survives however confident the model is.
-    if hasattr(outputs, "_keras_logits"):
-        return by_class(as_rows(outputs._keras_logits, count), False)
+    if (logits := private_api.keras_logits(outputs)) is not None:
+        return by_class(as_rows(logits, count), False)
     columns = by_class(as_rows(outputs, count), probabilities)
     # The inner `where` keeps the logarithm of a logit, and so NaN, out of the gradient.
     logs = tf.math.log(tf.where(probabilities, tf.where(columns < 0, 0.0, columns), 1.0) + _LEAST_PROBABILITY)

@@ -2,78 +2,69 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any
 
 import tensorflow as tf
 
+from tfadvmeta.attacks.balls import Ball, Start
+from tfadvmeta.common import private_api
+
 Score = Callable[[tf.Tensor], tf.Tensor]  # images [n, height, width, 3] -> [n]; the attack wants it high
-Start = Literal["clean", "uniform", "normal"]
-NORMAL_START_DEVIATION = 0.001
-_LEVELS = 2**23  # the most whose midpoints are exact in float32
-
-
-def project(images: tf.Tensor, clean: tf.Tensor, epsilon: float | tf.Tensor) -> tf.Tensor:
-    """The nearest images within `epsilon` of `clean` and within [0, 1]."""
-    return tf.clip_by_value(images, tf.maximum(clean - epsilon, 0.0), tf.minimum(clean + epsilon, 1.0))
-
-
-def ascend(
-    images: tf.Tensor, slope: tf.Tensor, clean: tf.Tensor, epsilon: float | tf.Tensor, step_size: float | tf.Tensor
-) -> tf.Tensor:
-    """One sign step. A NaN slope leaves its pixel where it is."""
-    direction = tf.cast(slope > 0, images.dtype) - tf.cast(slope < 0, images.dtype)
-    return project(images + step_size * direction, clean, epsilon)
+Size = float | tf.Tensor
 
 
 def own_graph(function: Callable[..., Any]) -> Any:
-    """A `tf.function` that is never inlined. Inside a loop's graph, pooling's gradient loses its fast oneDNN kernel."""
-    return tf.function(function, autograph=False, experimental_attributes={"_noinline": True})
+    """Returns a `tf.function` that is never inlined. In a loop's graph, pooling's gradient loses its oneDNN kernel."""
+    return tf.function(function, autograph=False, experimental_attributes=private_api.NEVER_INLINED)
 
 
-def outside_loop(gradient: Callable[..., Any]) -> Callable[..., Any]:
-    """`own_graph`, for a loop that may also run eagerly."""
-    return gradient if tf.executing_eagerly() else own_graph(gradient)
-
-
-def score_slope(score: Score, images: tf.Tensor) -> tf.Tensor:
+def differentiate(function: Callable[[tf.Tensor], Any], images: tf.Tensor, unconnected: str = "none") -> tuple:
+    """Returns `function(images)` and the gradient of its first tensor, which is "none" or "zero" if there is none."""
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(images)
-        value = score(images)
-    return tape.gradient(value, images, unconnected_gradients=tf.UnconnectedGradients.ZERO)
+        outputs = function(images)
+    return outputs, tape.gradient(tf.nest.flatten(outputs)[0], images, unconnected_gradients=unconnected)
 
 
-def starting_point(clean: tf.Tensor, epsilon: float | tf.Tensor, seed: tf.Tensor, start: Start) -> tf.Tensor:
-    if start == "clean":
-        return clean
-    # Philox is pinned because XLA would otherwise pick another generator. Its floats differ even so; integers do not.
-    levels = tf.random.stateless_uniform(tf.shape(clean), seed, 0, _LEVELS, tf.int32, alg="philox")
-    unit = (tf.cast(levels, clean.dtype) + 0.5) / _LEVELS
-    noise = epsilon * (2 * unit - 1) if start == "uniform" else NORMAL_START_DEVIATION * tf.math.ndtri(unit)
-    return project(clean + noise, clean, epsilon)
+def follow_gradient(
+    gradient: Callable[[tf.Tensor], tf.Tensor], clean: tf.Tensor, first: tf.Tensor, ball: Ball, steps: Any, size: Size
+) -> tf.Tensor:
+    """Returns the last iterate of PGD as a constant. Its shapes are static, so that XLA can compile the loop."""
+    gradient = gradient if tf.executing_eagerly() else own_graph(gradient)
+
+    def step(images: tf.Tensor) -> list[tf.Tensor]:
+        return [tf.ensure_shape(ball.ascend(images, gradient(images), clean, size), clean.shape)]
+
+    first = tf.ensure_shape(first, clean.shape)
+    (last,) = tf.while_loop(lambda _: True, step, [first], maximum_iterations=steps, parallel_iterations=1)
+    return tf.stop_gradient(last)
 
 
 def pgd(
     score: Score,
     images: tf.Tensor,
-    epsilon: float | tf.Tensor,
+    epsilon: Size,
     seed: tf.Tensor,
     *,
     steps: int | tf.Tensor,
-    step_size: float | tf.Tensor,
+    step_size: Size,
     start: Start = "uniform",
+    norm: str = "linf",
 ) -> tf.Tensor:
-    """The last iterate, as a constant. `seed` is an integer tensor of shape [2]."""
-    clean = tf.stop_gradient(images)
-    slope = outside_loop(lambda current: score_slope(score, current))
+    """Returns the images after `steps` steps that raise `score`. `seed` is an integer tensor of shape [2]."""
+    clean, ball = tf.stop_gradient(images), Ball(epsilon, norm)
+    first = ball.start(clean, seed, start)
+    return follow_gradient(lambda now: differentiate(score, now, "zero")[1], clean, first, ball, steps, step_size)
 
-    def step(current: tf.Tensor) -> list[tf.Tensor]:
-        return [tf.ensure_shape(ascend(current, slope(current), clean, epsilon, step_size), clean.shape)]
 
-    first = tf.ensure_shape(starting_point(clean, epsilon, seed, start), clean.shape)
-    (last,) = tf.while_loop(lambda _: True, step, [first], maximum_iterations=steps, parallel_iterations=1)
-    return tf.stop_gradient(last)
+def ascend(images: tf.Tensor, gradient: tf.Tensor, clean: tf.Tensor, epsilon: Size, step_size: Size) -> tf.Tensor:
+    return Ball(epsilon).ascend(images, gradient, clean, step_size)
+
+
+def starting_point(clean: tf.Tensor, epsilon: Size, seed: tf.Tensor, start: Start) -> tf.Tensor:
+    return Ball(epsilon).start(clean, seed, start)
 
 
 def mdat_steps(epsilon: float) -> int:
-    """MDAT's number of 1/255 steps: min(255ε + 4, 1.25 · 255ε), rounded up."""
+    """Returns MDAT's number of 1/255 steps: min(255ε + 4, 1.25 · 255ε), rounded up."""
     return math.ceil(round(min(255 * epsilon + 4, 1.25 * 255 * epsilon), 6))

@@ -1,17 +1,20 @@
-"""Per-image scores for a search to climb. Logits are [n, ways], labels int32 [n], and each score is [n]."""
+"""Per-image scores for a search to raise. Logits are [n, ways], labels int32 [n], and each score is [n]."""
 
 import tensorflow as tf
 
+ALL_RIVALS = -1
+NEAREST_RIVAL = -2
+
 
 def _other_logits(logits: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The logits with the true class's at the lowest float, and the true class's logit."""
+    """Returns the logits with the true class's at the lowest float, and the true class's logit."""
     is_true = tf.one_hot(labels, tf.shape(logits)[-1], True, False)
     true = tf.reduce_sum(tf.where(is_true, logits, tf.zeros_like(logits)), -1)
     return tf.where(is_true, tf.constant(logits.dtype.min, logits.dtype), logits), true
 
 
 def log_odds(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-    """log((1 - p) / p) of the true class: cross-entropy is its softplus.
+    """Returns log((1 - p) / p) of the true class, whose softplus is the cross-entropy.
 
     The two rise together and their gradients point the same way, so a sign step on either is the same step.
     This one's gradient does not underflow to zero at large margins.
@@ -21,7 +24,7 @@ def log_odds(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
 
 
 def margin(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-    """The best wrong logit less the true one: negative where the answer is right."""
+    """Returns the best wrong logit less the true one, which is negative where the answer is right."""
     others, true = _other_logits(logits, labels)
     return tf.reduce_max(others, -1) - true
 
@@ -31,7 +34,7 @@ def cross_entropy(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
 
 
 def kl_divergence(logits: tf.Tensor, other_logits: tf.Tensor) -> tf.Tensor:
-    """KL(p ‖ p'), where p is the softmax of `logits`."""
+    """Returns KL(p ‖ p'), where p is the softmax of `logits`."""
     log_p = tf.nn.log_softmax(logits)
     return tf.reduce_sum(tf.exp(log_p) * (log_p - tf.nn.log_softmax(other_logits)), -1)
 
@@ -49,12 +52,8 @@ def nt_xent(anchors: tf.Tensor, keys: tf.Tensor, views: int, temperature: float)
     return -tf.reduce_sum(positives * tf.nn.log_softmax((cosines - 1e4 * own) / temperature), -1)
 
 
-ALL_RIVALS = -1
-NEAREST_RIVAL = -2
-
-
 def rival_log_odds(logits: tf.Tensor, labels: tf.Tensor, rivals: tf.Tensor) -> tf.Tensor:
-    """`log_odds` against one class a row, which is that class's logit less the true one.
+    """Returns `log_odds` against one class a row, which is that class's logit less the true one.
 
     A row's rival may also be `ALL_RIVALS` (cross-entropy) or `NEAREST_RIVAL` (the margin). Making the choice
     data lets one traced backward pass serve all three.
@@ -66,7 +65,7 @@ def rival_log_odds(logits: tf.Tensor, labels: tf.Tensor, rivals: tf.Tensor) -> t
 
 
 def dlr(logits: tf.Tensor, labels: tf.Tensor, rivals: tf.Tensor) -> tf.Tensor:
-    """The difference-of-logits ratio (Croce and Hein, 2020), which ignores the logits' scale.
+    """Returns the difference-of-logits ratio (Croce and Hein, 2020), which ignores the logits' scale.
 
     Its denominator is z₁ - (z₃ + z₄)/2 with four or more classes, and z₁ - z₃ with three.
     """
@@ -75,5 +74,5 @@ def dlr(logits: tf.Tensor, labels: tf.Tensor, rivals: tf.Tensor) -> tf.Tensor:
 
 
 def is_correct(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-    """A row with a NaN is wrong; `argmax` alone would call it class 0."""
+    """Tells which answers are right. A row with a NaN is wrong, though `argmax` alone would call it class 0."""
     return (tf.argmax(logits, -1, tf.int32) == labels) & ~tf.reduce_any(tf.math.is_nan(logits), -1)

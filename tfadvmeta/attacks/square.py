@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from tfadvmeta.attacks.balls import Ball
-from tfadvmeta.attacks.search import Budget, Move, Probe, Reading, SearchResult, choose, run
+from tfadvmeta.attacks.search import Budget, Move, Scored, Scorer, SearchResult, choose, run
 
 FIRST_AREA = 0.8  # of the image
 HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)  # the steps after which the area halves
@@ -19,13 +19,13 @@ def _signs(images: tf.Tensor, pixel_shape: list[int], seed: tf.Tensor) -> tf.Ten
     return tf.where(tf.random.stateless_uniform(shape, seed, alg="philox") < 0.5, -1.0, 1.0)
 
 
-def square(probe: Probe, clean: tf.Tensor, start: tf.Tensor, ball: Ball, budget: Budget) -> SearchResult:
+def square(scorer: Scorer, clean: tf.Tensor, start: tf.Tensor, ball: Ball, budget: Budget) -> SearchResult:
     """Begins at random stripes, or continues from `start` where `budget.elapsed` steps have been taken."""
     height, width, channels = clean.shape[-3:]
 
-    def advance(step: tf.Tensor, clean: tf.Tensor, images: tf.Tensor, reading: Reading, kept: tuple) -> Move:
-        improved = (step == 0) | (reading.score > kept[1])
-        best, best_score = choose(improved, images, kept[0]), tf.where(improved, reading.score, kept[1])
+    def advance(step: tf.Tensor, clean: tf.Tensor, images: tf.Tensor, scored: Scored, kept: tuple) -> Move:
+        improved = (step == 0) | (scored.score > kept[1])
+        best, best_score = choose(improved, images, kept[0]), tf.where(improved, scored.score, kept[1])
         step += budget.elapsed
         side = square_side(step, height, width)
         place = tf.random.stateless_uniform([2], budget.seed + tf.stack([1, step]), alg="philox")
@@ -37,4 +37,4 @@ def square(probe: Probe, clean: tf.Tensor, start: tf.Tensor, ball: Ball, budget:
 
     stripes = ball.project(clean + ball.epsilon * _signs(clean, [1, width, channels], budget.seed), clean)
     start = tf.ensure_shape(tf.where(budget.elapsed == 0, stripes, start), clean.shape)
-    return run(probe.look, advance, clean, start, (start, tf.zeros(tf.shape(clean)[:1])), budget.steps)
+    return run(scorer.forward, advance, clean, Move(start, (start, 0.0)), budget.steps)

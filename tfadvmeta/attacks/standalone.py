@@ -11,9 +11,9 @@ from typing import Any
 import tensorflow as tf
 
 from tfadvmeta.attacks.arguments import ModelFn, logits_function, read_images, read_labels, require
-from tfadvmeta.attacks.balls import BALLS, PIXEL_AXES, Ball
+from tfadvmeta.attacks.balls import PIXEL_AXES, Ball
 from tfadvmeta.attacks.outputs import as_rows, only_output
-from tfadvmeta.attacks.pgd import outside_loop
+from tfadvmeta.attacks.pgd import differentiate, follow_gradient
 from tfadvmeta.attacks.scores import log_odds, margin
 from tfadvmeta.errors import UserError
 
@@ -22,14 +22,6 @@ _VANISHED = (
     "model_fn's probabilities have rounded to 0 or 1, so an image has no gradient to follow; "
     "return the logits, from before the softmax or sigmoid"
 )
-
-
-def _ball(eps: float, norm: float) -> Ball:
-    if norm not in (math.inf, 2):
-        raise UserError(f"norm={norm}: expected np.inf or 2")
-    if not 0 <= eps <= (1 if norm == math.inf else math.inf):
-        raise UserError(f"eps={eps:g}: pixels lie in [0, 1]" + (f"; did you mean {eps:g}/255?" if eps > 1 else ""))
-    return BALLS["linf" if norm == math.inf else "l2"](eps)
 
 
 def projected_gradient_descent(
@@ -53,7 +45,11 @@ def projected_gradient_descent(
     `model_fn` returns logits, probabilities or their logarithms, for each class or for class 1 of two. `y` holds
     class numbers or one-hot rows. A `loss_fn` is given the outputs as `model_fn` returns them.
     """
-    ball, clean = _ball(eps, norm), read_images(x)
+    if norm not in (math.inf, 2):
+        raise UserError(f"norm={norm}: expected np.inf or 2")
+    if not 0 <= eps <= (1 if norm == math.inf else math.inf):
+        raise UserError(f"eps={eps:g}: pixels lie in [0, 1]" + (f"; did you mean {eps:g}/255?" if eps > 1 else ""))
+    ball, clean = Ball(eps, "linf" if norm == math.inf else "l2"), read_images(x)
     if (clip_min, clip_max) != (0, 1):
         raise UserError(f"clip_min={clip_min}, clip_max={clip_max}: pixels lie in [0, 1]; normalise inside model_fn")
     require(eps_iter >= 0, "eps_iter: a step cannot be negative; targeted=True moves towards a class")
@@ -61,36 +57,27 @@ def projected_gradient_descent(
         raise UserError("targeted=True needs the target classes in y")
     if clean.shape[0] == 0:
         return clean
-    score = _scorer(model_fn, clean, y, loss_fn, targeted)
+    score = _score_function(model_fn, clean, y, loss_fn, targeted)
     # As rows of one long pixel, images of any layout have their norms taken one by one.
     origin = tf.reshape(clean, [tf.shape(clean)[0], 1, 1, -1])
+    first = ball.start(origin, tf.constant([seed, 0]), "uniform" if rand_init else "clean")
 
     def restored(rows: tf.Tensor) -> tf.Tensor:
         return tf.ensure_shape(tf.reshape(rows, tf.shape(clean)), clean.shape)
 
-    @outside_loop
-    def gradient(rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
-            tape.watch(rows)
-            value, at_risk = score(model_fn(restored(rows)))
-        if (slope := tape.gradient(value, rows)) is None:
+    def checked_gradient(rows: tf.Tensor) -> tf.Tensor:
+        (_, at_risk), gradient = differentiate(lambda rows: score(model_fn(restored(rows))), rows)
+        if gradient is None:
             raise UserError("model_fn has no gradient in x; call the model itself, not its predict, and avoid NumPy")
-        return slope, at_risk & ~tf.reduce_any(tf.math.is_finite(slope) & (slope != 0), PIXEL_AXES)
+        stuck = at_risk & ~tf.reduce_any(tf.math.is_finite(gradient) & (gradient != 0), PIXEL_AXES)
+        # Once the images have moved, an attack that has succeeded may well drive the probabilities to 0 and 1.
+        require(~stuck | tf.reduce_any(rows != first), _VANISHED)
+        return gradient
 
-    def step(number: tf.Tensor, rows: tf.Tensor) -> list[tf.Tensor]:
-        slope, stuck = gradient(rows)
-        # Later, an attack that has succeeded may well drive the probabilities to 0 and 1.
-        require((number > 0) | ~stuck, _VANISHED)
-        return [number + 1, tf.ensure_shape(ball.ascend(rows, slope, origin, eps_iter), origin.shape)]
-
-    first = tf.ensure_shape(
-        ball.start(origin, tf.constant([seed, 0]), "uniform" if rand_init else "clean"), origin.shape
-    )
-    _, last = tf.while_loop(lambda *_: True, step, [tf.constant(0), first], maximum_iterations=nb_iter)
-    return tf.stop_gradient(restored(last))
+    return restored(follow_gradient(checked_gradient, origin, first, ball, nb_iter, eps_iter))
 
 
-def _scorer(
+def _score_function(
     model_fn: ModelFn, clean: tf.Tensor, y: Any, loss_fn: LossFn | None, targeted: bool
 ) -> Callable[[Any], tuple[tf.Tensor, tf.Tensor]]:
     """Returns the function from the model's outputs to each image's score, and whether rounding may have stalled it."""
@@ -131,4 +118,5 @@ def fast_gradient_method(
     y: tf.Tensor | None = None,
     targeted: bool = False,
 ) -> tf.Tensor:
+    """Returns the images after one step of size `eps`. The arguments are those of `projected_gradient_descent`."""
     return projected_gradient_descent(model_fn, x, eps, eps, 1, norm, loss_fn, clip_min, clip_max, y, targeted)

@@ -130,12 +130,12 @@ class EvaluateConfig(Settings, frozen=True):
             raise UserError(f"--step_size is PGD's, and does not apply to --attack={self.attack}")
 
     def dataset_names(self) -> tuple[str, ...]:
-        """A path may itself hold a comma."""
+        """Returns the data sets to test on. A path that holds a comma counts as one."""
         whole = ",".join(self.dataset)
         return (whole,) if whole and Path(whole).exists() else self.dataset
 
     def episode_count(self, image_size: int) -> int:
-        """The default takes minutes on a CPU. It never depends on the machine, so that results can be paired."""
+        """Returns the number of episodes. The default never depends on the machine, so that results can be paired."""
         if self.episodes or self.protocol:
             return self.episodes or PAPER_TESTS[str(self.protocol)].episodes
         slow = self.attack in _SLOW_ATTACKS or self.target != "queries"
@@ -143,7 +143,7 @@ class EvaluateConfig(Settings, frozen=True):
         return max(count // 5, FEWEST_EPISODES) if image_size > LARGE_IMAGE else count
 
     def image_count(self, image_size: int, available: int, corrupted: bool = False) -> int:
-        """Of an ordinary classifier's test. A `corrupted` image costs as much as 95 others."""
+        """Returns the number of an ordinary classifier's test images. A `corrupted` one costs as much as 95 others."""
         if self.images or self.protocol or (self.attack == "none" and not corrupted):
             return min(self.images or available, available)
         count = 200 if self.attack in _SLOW_ATTACKS else 1000
@@ -161,7 +161,7 @@ class EvaluateConfig(Settings, frozen=True):
         return trained_epsilon if trained_epsilon and self.norm == "linf" else DEFAULT_EPSILON[self.norm]
 
     def epsilons(self, trained_epsilon: float | None) -> tuple[float, ...]:
-        """In rising order."""
+        """Returns the radii to attack at, in rising order."""
         if self.attack == "none":
             return ()
         default = PAPER_TESTS[self.protocol].epsilons if self.protocol else (self.usual_epsilon(trained_epsilon),)

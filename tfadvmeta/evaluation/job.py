@@ -1,4 +1,4 @@
-"""The whole of `evaluate`: settings in, result out."""
+"""Runs the whole of `evaluate`, from its settings to its result."""
 
 import functools
 import json
@@ -17,9 +17,8 @@ from tfadvmeta.evaluation.config import EvaluateConfig
 from tfadvmeta.evaluation.evaluator import Evaluator
 from tfadvmeta.evaluation.journal import Journal
 from tfadvmeta.evaluation.result import FORMAT_VERSION, Result
-from tfadvmeta.evaluation.robustness.inspection import Check
-from tfadvmeta.evaluation.robustness.target_model import TargetModel
-from tfadvmeta.evaluation.running import run_tasks, say
+from tfadvmeta.evaluation.robustness.inspection import Check, inspect
+from tfadvmeta.evaluation.running import run_episodes, say
 from tfadvmeta.evaluation.statistics import summaries
 from tfadvmeta.evaluation.test_sets.episodes import episode_test_sets
 from tfadvmeta.evaluation.test_sets.images import image_test_sets
@@ -48,7 +47,7 @@ def run_evaluation(config: EvaluateConfig, model: Classifier | None = None, info
             check_outputs({"output": config.output, "report": config.report}, _data_places(models[0][1], config))
         test_sets = _test_sets(*models[0], config)
         replicas = cluster.in_parallel([functools.partial(_evaluators, *each, test_sets, config) for each in models])
-        journals = run_tasks(replicas, config, cluster)
+        journals = run_episodes(replicas, config, cluster)
         return cluster.on_chief(lambda: _conclude(replicas[0], journals, config, started))
 
 
@@ -89,7 +88,7 @@ def _data_places(info: ModelInfo, config: EvaluateConfig) -> list[str | Path | N
 
 
 def _test_sets(model: Classifier, info: ModelInfo, config: EvaluateConfig) -> list[tuple[TestSet, list[Check]]]:
-    """Each with what was found of an overlap with the training data."""
+    """Returns each test set with the checks on its overlap with the training data."""
     names = config.dataset_names() or ((info.dataset,) if info.dataset else ())
     if not names:
         raise UserError(f"--dataset is required: {info.name} does not say what it was trained on")
@@ -102,9 +101,10 @@ def _test_sets(model: Classifier, info: ModelInfo, config: EvaluateConfig) -> li
 def _evaluators(
     model: Classifier, info: ModelInfo, test_sets: list[tuple[TestSet, list[Check]]], config: EvaluateConfig
 ) -> list[Evaluator]:
-    inspected: dict[int, tuple[TargetModel, list[Check]]] = {}
-    evaluators = []
+    inspected, evaluators = {}, []
     for test_set, overlap in test_sets:
-        evaluators.append(Evaluator(model, info, test_set, config, inspected))
+        if test_set.image_size not in inspected:  # The model is traced once for each image size.
+            inspected[test_set.image_size] = inspect(model, info, test_set[0], config.norm)
+        evaluators.append(Evaluator(*inspected[test_set.image_size], info, test_set, config))
         evaluators[-1].note(overlap)
     return evaluators

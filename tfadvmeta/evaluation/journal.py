@@ -1,4 +1,4 @@
-"""Finished episodes on disk, a line each, so that an interrupted evaluation goes on where it stopped."""
+"""Keeps finished episodes on disk, a line each, so that an interrupted evaluation goes on where it stopped."""
 
 import contextlib
 import json
@@ -9,7 +9,7 @@ from tfadvmeta.data.cache import cache_folder, digest_of
 
 class EpisodeRecord(TypedDict):
     number: int
-    classes: list[int]  # of each query, as indices into the test_set's class names
+    classes: list[int]  # of each query, as indices into the test set's class names
     correct: list[bool]  # [query]
     standing: list[list[bool]]  # [epsilon][query]
     by_attack: list[dict[str, list[bool]]]  # [epsilon][name][query]
@@ -19,7 +19,7 @@ class EpisodeRecord(TypedDict):
 
 
 class Journal:
-    """`identity` holds all that an episode's record depends on, so another evaluation never meets this file."""
+    """One evaluation's records. `identity` holds all that they depend on, so no other evaluation meets them."""
 
     def __init__(self, identity: Any) -> None:
         self._path = cache_folder() / "evaluations" / f"{digest_of(identity)}.jsonl"

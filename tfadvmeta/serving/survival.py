@@ -1,4 +1,4 @@
-"""Whether answers survive the evaluator's `worst` attack."""
+"""Tells whether a predictor's answers survive the evaluator's `worst` attack."""
 
 import dataclasses
 from typing import Any
@@ -6,17 +6,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfadvmeta.data.episodes import Episode
-from tfadvmeta.evaluation.config import EvaluateConfig
-from tfadvmeta.evaluation.robustness.checks import attack_checks
-from tfadvmeta.evaluation.robustness.inspection import Check, gradient_checks, inspect
-from tfadvmeta.evaluation.robustness.progress import attack_queries
-from tfadvmeta.evaluation.robustness.suites import make_plan
-from tfadvmeta.evaluation.robustness.target_model import TargetModel
+from tfadvmeta.evaluation.worst_case import WorstCase
 from tfadvmeta.serving.adapted import Adapted
 from tfadvmeta.serving.copies import Copies, NearCopies
-
-CHECKED_IMAGES = 25  # the first ones also test the attacks themselves, as a sample does in `evaluate`
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,16 +35,12 @@ class _Answering:
 
 class SurvivalCheck:
     def __init__(self, adapted: Adapted, epsilon: float, min_confidence: float) -> None:
-        self._adapted, self._epsilon, self._model = adapted, epsilon, _Answering(adapted, min_confidence)
-        self._ways = len(adapted.info.class_names) + bool(min_confidence)
-        self._config = EvaluateConfig(attack="worst", ways=self._ways)
-        self._target_model: TargetModel | None = None
-        self._seen = 0
-        self.failed: dict[str, Check] = {}
+        self._adapted, self._epsilon, ways = adapted, epsilon, len(adapted.info.class_names) + bool(min_confidence)
+        self._attack = WorstCase(_Answering(adapted, min_confidence), adapted.info, ways, epsilon)
 
     @property
     def warnings(self) -> list[str]:
-        adapted, warnings = self._adapted, [check.message() for check in self.failed.values()]
+        adapted, warnings = self._adapted, self._attack.warnings()
         if isinstance(adapted.copies, Copies) and not adapted.support:
             unchecked = (
                 f"{adapted.info.name} does not hold its support images, so the attack cannot try turning an image "
@@ -62,28 +50,14 @@ class SurvivalCheck:
         return warnings
 
     def __call__(self, images: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """bool [n]. The label of "none of these" is the number of classes.
+        """Tells for each image whether its answer survives. The label of "none of these" is the number of classes.
 
         The head has to keep the answer by itself, since an attack can stop an image from being a support image's copy.
         """
-        episode = Episode(images[:0], labels[:0], images, labels, np.arange(self._ways, dtype=np.int32))
-        if self._target_model is None:
-            self._target_model, checks = inspect(self._model, self._adapted.info, episode, "linf")
-            self._note(checks)
-        task, standing = self._target_model.task(episode, (self._seen,)), np.ones(len(labels), bool)
-        self._note(gradient_checks(task))
-        if self._seen < CHECKED_IMAGES and self._epsilon and "no_gradients" not in self.failed:
-            count = CHECKED_IMAGES - self._seen
-            sample = self._target_model.task(
-                episode._replace(query_images=images[:count], query_labels=labels[:count]), (0,)
-            )
-            checks, (standing[:count],) = attack_checks([sample], self._config, self._epsilon, set(self.failed))
-            self._note(checks)
-        self._seen += len(labels)
-        standing &= attack_queries(task, self._epsilon, make_plan(self._config, self.failed).stages).standing
-        for row in np.flatnonzero(standing):
-            standing[row] = set(self._classes_of_copies_within_reach(images[row])) <= {labels[row], -1}
-        return standing
+        survived = self._attack.survives(images, labels)
+        for row in np.flatnonzero(survived):
+            survived[row] = set(self._classes_of_copies_within_reach(images[row])) <= {labels[row], -1}
+        return survived
 
     def _classes_of_copies_within_reach(self, image: np.ndarray) -> np.ndarray:
         copies, support = self._adapted.copies, self._adapted.support
@@ -94,6 +68,3 @@ class SurvivalCheck:
         # Whatever rounds to a support image's 8-bit pixels is a copy of it.
         gaps = np.abs(np.rint(255 * support.images) - 255 * image).max((1, 2, 3))
         return copies.labels.numpy()[gaps <= 255 * self._epsilon + 0.5]
-
-    def _note(self, checks: list[Check]) -> None:
-        self.failed |= {check.code: check for check in checks if not check.passed}

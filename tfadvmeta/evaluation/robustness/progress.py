@@ -1,45 +1,76 @@
-"""The bookkeeping of attacks on one episode's queries: which still stand, and the worst image found for each."""
+"""The bookkeeping of attacks on one episode's queries: which have survived, and the worst image found for each."""
 
-import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
-from tfadvmeta.attacks.search import Search, SearchResult
-from tfadvmeta.evaluation.robustness.target_model import AdaptedEpisode
+from tfadvmeta.attacks import scores
+from tfadvmeta.attacks.balls import Ball, Start
+from tfadvmeta.attacks.search import NEVER, Budget, Search
+from tfadvmeta.evaluation.result import AttackRecord
+from tfadvmeta.evaluation.robustness.target_model import AdaptedEpisode, Loss
 
 
 class AttackProgress:
-    def __init__(self, task: AdaptedEpisode, epsilon: float, standing: np.ndarray | None = None) -> None:
-        self.task, self.epsilon = task, epsilon
-        self.standing = (task.correct if standing is None else standing).copy()
-        self.images, self.margin = task.images.copy(), task.clean_margin.copy()
-        self.promising = np.zeros_like(self.standing)  # a search ran out of steps with the boundary in sight
+    """Attacks propose images to it. It checks their bounds and judges them itself, whatever an attack believes."""
+
+    def __init__(self, adapted: AdaptedEpisode, epsilon: float, survived: np.ndarray | None = None) -> None:
+        self.adapted, self.epsilon, self.ball = adapted, epsilon, Ball(epsilon, adapted.target_model.norm)
+        self.survived = (adapted.correct if survived is None else survived).copy()
+        self.images, self.margin = adapted.images.copy(), adapted.clean_margin.copy()
+        self.promising = np.zeros_like(self.survived)  # a search ran out of steps near the boundary
         self.converged = True
 
     def rows(self, among: np.ndarray | bool = True) -> np.ndarray:
-        """The queries to attack next. A radius of zero leaves nothing to search."""
-        return self.task.rows_to_attack(self.standing & among & (self.epsilon > 0))
+        """Returns the queries to attack next. A radius of zero leaves nothing to search."""
+        wanted = self.survived & among & (self.epsilon > 0)
+        return np.flatnonzero(wanted | (self.adapted.target_model.whole_batch and wanted.any()))
 
     def offer(self, rows: np.ndarray, images: np.ndarray) -> None:
-        correct, margin = self.task.judge(rows, images, self.epsilon)
-        self.standing[rows] &= correct
+        self.ball.require_within(images, self.adapted.images[rows])
+        _, correct, margin = self.adapted.judge(images, self.adapted.labels[rows])
+        self.survived[rows] &= correct
         self._keep_worse(rows, images, margin)
 
-    def attempt(self, search: Search, among: np.ndarray | bool = True, **options: Any) -> SearchResult | None:
-        """Options are those of `AdaptedEpisode.search`; the arrays among them have a row for every query."""
-        rows = self.rows(among)
+    def attempt(
+        self,
+        search: Search,
+        steps: int,
+        step_size: float = 0.0,
+        start: Start | np.ndarray = "uniform",
+        *,
+        loss: Loss = scores.rival_log_odds,
+        rivals: int | np.ndarray = scores.ALL_RIVALS,
+        among: np.ndarray | bool = True,
+        patience: int = NEVER,
+        elapsed: int = 0,
+        draw: int = 0,
+    ) -> np.ndarray:
+        """Runs a search on the survivors, and returns the images that it ended with. Arrays have a row for every query.
+
+        Another `draw` gives other random numbers.
+        """
+        adapted, model, rows = self.adapted, self.adapted.target_model, self.rows(among)
         if not rows.size:
-            return None
-        options = {name: value[rows] if isinstance(value, np.ndarray) else value for name, value in options.items()}
-        found = self.task.search(search, rows, self.epsilon, **options)
-        self.promising[rows] |= found.promising
-        self.offer(rows, found.images)
-        return found
+            return self.images
+        if isinstance(start, str):
+            # It is drawn for every query, so that a query's start does not depend on which others have survived.
+            start = self.ball.start(tf.constant(adapted.images), adapted.draw_seed(draw), start)
+        budget = Budget(steps, step_size, adapted.draw_seed(draw, 1), NEVER if model.whole_batch else patience, elapsed)
+        images = np.array(start)
+        columns = (adapted.images, images, adapted.labels, np.broadcast_to(rivals, len(images)).astype(np.int32))
+        for batch in (rows[part] for part in model.batches(len(rows))):
+            arguments = (tf.constant(column[batch]) for column in columns)
+            result = model.search(search, loss)(adapted.state, *arguments, self.epsilon, budget)
+            images[batch] = result.images
+            self.promising[batch] |= result.promising.numpy()
+        self.offer(rows, images[rows])
+        return images
 
     def absorb(self, other: "AttackProgress") -> None:
-        self.standing &= other.standing
+        self.survived &= other.survived
         self.promising |= other.promising
         self._keep_worse(np.arange(len(self.images)), other.images, other.margin)
 
@@ -48,8 +79,7 @@ class AttackProgress:
         self.images[rows[worse]], self.margin[rows[worse]] = images[worse], margin[worse]
 
 
-@dataclasses.dataclass(frozen=True)
-class Stage:
+class Stage(NamedTuple):
     """One named attack. If `alone`, it meets every right answer; otherwise only the survivors of earlier stages."""
 
     name: str
@@ -58,27 +88,26 @@ class Stage:
     passes: float  # roughly the forward and backward passes it spends on a right answer, to estimate the time
     alone: bool = True
 
+    def record(self, addition: str = "") -> AttackRecord:
+        return {"name": self.name, "description": self.description + addition, "alone": self.alone}
+
 
 class AttackOutcome(NamedTuple):
-    standing: np.ndarray  # [queries]
-    by_attack: dict[str, np.ndarray]
+    survived: np.ndarray  # [queries]
+    by_attack: dict[str, np.ndarray]  # what each attack left; for one that is missing, it is `survived`
     images: np.ndarray  # the worst found for each query
     converged: bool = True
 
 
-def untouched(task: AdaptedEpisode, names: Sequence[str]) -> AttackOutcome:
-    return AttackOutcome(task.correct, dict.fromkeys(names, task.correct), task.images)
-
-
 def attack_queries(
-    task: AdaptedEpisode, epsilon: float, stages: Sequence[Stage], earlier: AttackOutcome | None = None
+    adapted: AdaptedEpisode, epsilon: float, stages: Sequence[Stage], earlier: AttackOutcome | None = None
 ) -> AttackOutcome:
-    """`earlier` is the outcome at a smaller radius. What fell there has fallen here, since that ball lies in this."""
-    earlier = earlier or untouched(task, [stage.name for stage in stages])
-    joint, by_attack = AttackProgress(task, epsilon, earlier.standing), {}
+    """Runs the stages. `earlier` is the outcome at a smaller radius, whose broken queries are broken here too."""
+    survived, before = earlier[:2] if earlier else (adapted.correct, {})
+    joint, by_attack = AttackProgress(adapted, epsilon, survived), {}
     for stage in stages:
-        progress = AttackProgress(task, epsilon, earlier.by_attack[stage.name]) if stage.alone else joint
+        progress = AttackProgress(adapted, epsilon, before.get(stage.name, survived)) if stage.alone else joint
         stage.run(progress)
         joint.absorb(progress)
-        by_attack[stage.name] = progress.standing.copy()
-    return AttackOutcome(joint.standing, by_attack, joint.images, joint.converged)
+        by_attack[stage.name] = progress.survived.copy()
+    return AttackOutcome(joint.survived, by_attack, joint.images, joint.converged)

@@ -1,4 +1,4 @@
-"""The checks that a result lacks, and why. Importing this does not import TensorFlow."""
+"""Names the checks that a result lacks, and says why. Importing this does not import TensorFlow."""
 
 from tfadvmeta.evaluation.result import DatasetResult
 
