@@ -66,6 +66,12 @@ def test_callables_get_the_white_box_attacks(evaluate, expected):
     assert evaluate(classify_in_numpy, gradient=gradient_in_numpy, **settings)["robust"] == expected
 
 
+@pytest.mark.parametrize("attack", ["worst", "autoattack"])
+def test_every_search_runs_on_a_model_with_no_static_shapes(evaluate, expected, attack):
+    result = evaluate(classify_in_numpy, gradient=gradient_in_numpy, attack=attack, checks=False, square_queries=5)
+    assert result["robust"][0]["accuracy"] == expected[0]["accuracy"]
+
+
 def test_without_gradients_square_runs_and_the_result_says_so(evaluate, expected):
     result = evaluate(classify_in_numpy, square_queries=2500)
     (dataset,) = result["datasets"]

@@ -17,7 +17,7 @@ def test_a_huge_count_is_refused_before_the_model_is_opened(name, capsys):
 
 def test_the_radii_are_limited():
     assert len(EvaluateConfig(epsilon=[step / 255 for step in range(50)]).epsilons(None)) == 50
-    with pytest.raises(UserError, match="51 radii; give at most 50"):
+    with pytest.raises(UserError, match="--epsilon=.*takes at most 50 values"):
         EvaluateConfig(epsilon=[step / 255 for step in range(51)])
 
 

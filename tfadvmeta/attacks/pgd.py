@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
@@ -10,7 +10,7 @@ from tfadvmeta.attacks.balls import Ball, Start
 from tfadvmeta.common import private_api
 
 Score = Callable[[tf.Tensor], tf.Tensor]  # images [n, height, width, 3] -> [n]; the attack wants it high
-Size = float | tf.Tensor
+Size: TypeAlias = float | tf.Tensor
 
 
 def own_graph(function: Callable[..., Any]) -> Any:

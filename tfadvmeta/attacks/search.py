@@ -80,7 +80,9 @@ def run(
 
     def body(step: tf.Tensor, active: tuple, result: SearchResult) -> tuple:
         rows, own_clean, images, memory = active
-        scored = score(images, rows)
+        *per_image, gradient = score(images, rows)
+        # A model that runs in NumPy gives no static shapes, and the loop needs them.
+        scored = Scored._make([*(tf.ensure_shape(part, [None]) for part in per_image), gradient])
         move = advance(step, own_clean, images, scored, memory)
         better = tf.where(scored.margin > tf.gather(result.margin, rows))[:, 0]
         places = tf.gather(rows, better)[:, None]

@@ -54,7 +54,8 @@ class TargetModel:
         height, width, channels = example.query_images.shape[1:]
         self.batch_size = NEVER if whole_batch else max(1, PIXELS_PER_BATCH // (height * width))
         support = tf.TensorSpec(example.support_images.shape), tf.TensorSpec(example.support_labels.shape, tf.int32)
-        self.adapt = own_graph(lambda *support: classifier.adapt(*support, self.ways)).get_concrete_function(*support)
+        adapt = own_graph(lambda images, labels: classifier.adapt(images, labels, self.ways))
+        self.adapt = adapt.get_concrete_function(*support)
         self._state = tf.nest.map_structure(
             lambda part: None if part is None else tf.TensorSpec(part.shape, part.dtype), self.adapt.structured_outputs
         )
