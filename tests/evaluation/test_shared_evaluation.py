@@ -11,7 +11,8 @@ from evaluation.toys import EPSILON, SIZE, Jagged
 from processes import loopback_cluster, on_both_transports, starter
 from worker_jobs import split_cpu
 
-from tfadvmeta import api, cluster, evaluate
+from tfadvmeta import api, evaluate
+from tfadvmeta.cluster import workers
 from tfadvmeta.evaluation.evaluator import Evaluator
 
 pytestmark = pytest.mark.slow
@@ -23,7 +24,7 @@ WORKER = f"{MODULE}:worker"
 def worker(flags, devices=1, stop_after=None):
     """`evaluate`, which also prints each episode that it runs and its device."""
     split_cpu(devices)
-    cluster.ROUND_SECONDS, run_episode = 0, Evaluator.run_episode
+    workers.ROUND_SECONDS, run_episode = 0, Evaluator.run_episode
 
     def announced(evaluator, number):
         os.write(1, f"ran {number} {tf.add(1.0, 1.0).device[-1]}\n".encode())
