@@ -11,7 +11,7 @@ from tensorflow.python.framework.config import disable_op_determinism, is_op_det
 from tfadvmeta import api, runtime
 from tfadvmeta.evaluation.robustness import stages
 from tfadvmeta.evaluation.robustness.progress import AttackProgress
-from tfadvmeta.evaluation.robustness.target_model import TargetModel
+from tfadvmeta.evaluation.robustness.target_model import AdaptedEpisode, TargetModel
 
 
 @pytest.fixture(autouse=True)
@@ -38,7 +38,9 @@ def test_cleverhans_attacks_depend_on_the_seed_alone(name, norm):
 
     def attacked(seed, rows=(1,)):
         progress = AttackProgress(
-            target_model.task(episode, (seed, 0)), EPSILON, np.isin(np.arange(len(episode.query_labels)), rows)
+            AdaptedEpisode(target_model, episode, (seed, 0)),
+            EPSILON,
+            np.isin(np.arange(len(episode.query_labels)), rows),
         )
         stages.cleverhans_stage(name, 2).run(progress)
         return progress.images[1]

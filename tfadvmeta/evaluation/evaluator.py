@@ -85,7 +85,7 @@ class Evaluator(CheckedModel):
             "number": number,
             "classes": adapted.episode.classes[adapted.labels].tolist(),
             "correct": adapted.correct.tolist(),
-            "standing": [outcome.survived.tolist() for outcome in outcomes],
+            "survived": [outcome.survived.tolist() for outcome in outcomes],
             "by_attack": [{name: left.tolist() for name, left in outcome.by_attack.items()} for outcome in outcomes],
             "favourite_share": float(np.bincount(adapted.clean_logits.argmax(1)).max() / len(adapted.labels)),
             "nan_queries": int(np.isnan(adapted.clean_logits).any(1).sum()),
@@ -126,7 +126,7 @@ class Evaluator(CheckedModel):
             final += worst_checks(records, self.epsilons)
         if self._sample_survivors and self.plan.attack not in ENSEMBLES and not self._poisoner:
             # What this one attack left of the sample is compared with what all attacks left of it.
-            own = (record["standing"][self.epsilons.index(epsilon)] for record in records)
+            own = (record["survived"][self.epsilons.index(epsilon)] for record in records)
             pairs = zip(own, self._sample_survivors, strict=False)
             weak, strong, queries = np.sum([(sum(one[: len(each)]), each.sum(), len(each)) for one, each in pairs], 0)
             check = masking_check(self.plan.attack, weak, strong, queries, epsilon)

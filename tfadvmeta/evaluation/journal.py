@@ -11,7 +11,7 @@ class EpisodeRecord(TypedDict):
     number: int
     classes: list[int]  # of each query, as indices into the test set's class names
     correct: list[bool]  # [query]
-    standing: list[list[bool]]  # [epsilon][query]
+    survived: list[list[bool]]  # [epsilon][query]
     by_attack: list[dict[str, list[bool]]]  # [epsilon][name][query]
     favourite_share: float  # of the commonest clean answer
     nan_queries: int

@@ -132,7 +132,7 @@ def clean_checks(records: Sequence[EpisodeRecord], ways: int) -> list[Check]:
 
 def worst_checks(records: Sequence[EpisodeRecord], epsilons: Sequence[float]) -> list[Check]:
     """Checks what `worst` left of the queries of all episodes."""
-    left = np.concatenate([record["standing"] for record in records], 1)
+    left = np.concatenate([record["survived"] for record in records], 1)
     after_pgd = np.sum([[sum(attacks["pgd"]) for attacks in record["by_attack"]] for record in records], 0)
     widest = int(np.argmax(after_pgd - left.sum(1)))
     masking = masking_check("PGD", after_pgd[widest], left[widest].sum(), left.shape[1], epsilons[widest])

@@ -28,7 +28,7 @@ def summarise(episodes: PerEpisode, epsilons: Sequence[float], clean: Accuracy, 
 def figures(test_set: TestSet, records: Sequence[EpisodeRecord], epsilons: Sequence[float]) -> dict[str, Any]:
     """Returns the fields of a `DatasetResult` that follow from the answers."""
     clean = [record["correct"] for record in records]
-    robust = [[record["standing"][index] for record in records] for index in range(len(epsilons))]
+    robust = [[record["survived"][index] for record in records] for index in range(len(epsilons))]
     episodes: PerEpisode = {
         "clean": test_set.values(clean),
         "robust": [test_set.values(outcomes) for outcomes in robust],
