@@ -12,6 +12,11 @@ def all_layers(model: Any) -> list[Any]:
     return model._flatten_layers()
 
 
+def keras_logits(outputs: Any) -> Any:
+    """Returns the logits from which a Keras softmax or sigmoid computed `outputs`, or None for any other tensor."""
+    return getattr(outputs, "_keras_logits", None)
+
+
 def under_xla() -> bool:
     """Returns whether the code that is being traced will be compiled as a whole."""
     return importlib.import_module("tensorflow").__internal__.get_enclosing_xla_context() is not None
