@@ -11,12 +11,14 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
+from tfadvmeta.common import private_api
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
 def start() -> None:
-    """Call it before anything imports TensorFlow to get the fast CPU kernels too. The user's own variables win."""
+    """Sets TensorFlow up. The fast CPU kernels need this call to precede its import. The user's own variables win."""
     first = "tensorflow" not in sys.modules
     if first:
         os.environ["KERAS_BACKEND"] = "tensorflow"
@@ -50,7 +52,7 @@ def _ask_for_exact_arithmetic(tf: Any) -> None:
     if "TF_DETERMINISTIC_OPS" in os.environ or not tf.config.list_physical_devices("GPU"):
         return
     # With determinism on, the user's own random ops would raise unless there is a global seed. Ours never read it.
-    if importlib.import_module("tensorflow.python.eager.context").global_seed() is None:
+    if not private_api.has_global_seed():
         tf.random.set_seed(secrets.randbits(31))
     tf.config.experimental.enable_op_determinism()
 
@@ -68,7 +70,7 @@ def deterministic_if_possible(function: Callable[P, T]) -> Callable[P, T]:
             if not isinstance(cause, tf.errors.OpError) or "determinis" not in cause.message.lower():
                 raise
         warnings.warn("The model has an op with no deterministic kernel, so two runs may differ.", stacklevel=2)
-        importlib.import_module("tensorflow.python.framework.config").disable_op_determinism()
+        private_api.disable_op_determinism()
         return function(*arguments, **options)
 
     return attempt
@@ -76,7 +78,7 @@ def deterministic_if_possible(function: Callable[P, T]) -> Callable[P, T]:
 
 @contextlib.contextmanager
 def scoped(variable: contextvars.ContextVar[Any], value: Any) -> Iterator[None]:
-    """For a mode that holds while something is traced, on this thread alone."""
+    """Sets a mode that holds while something is traced, on this thread alone."""
     token = variable.set(value)
     try:
         yield

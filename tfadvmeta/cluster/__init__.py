@@ -1,5 +1,3 @@
 """The processes and devices that share a job."""
 
-from tfadvmeta.cluster.workers import join
-
-__all__ = ["join"]
+from tfadvmeta.cluster.workers import join as join

@@ -8,21 +8,19 @@ import sys
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from tensorflow.python.distribute.cluster_resolver.slurm_cluster_resolver import expand_hostlist, expand_tasks_per_node
-from tensorflow.python.eager import context
-
 from tfadvmeta.cluster.loopback import LoopbackTransport
 from tfadvmeta.cluster.network import NetworkTransport
 from tfadvmeta.cluster.transport import Transport, host_and_port
+from tfadvmeta.common.private_api import expand_slurm_lists, tensorflow_has_run
 from tfadvmeta.errors import UserError
 
-SILENCE_SECONDS = 30  # after which a worker counts as lost. Workers have ten times as long to arrive.
+TIMEOUT_SECONDS = 30  # of silence, after which a worker counts as lost. Workers have ten times as long to arrive.
 _EXAMPLE = '{"cluster": {"worker": ["host:port", ...]}, "task": {"type": "worker", "index": 0}}'
 
 
 class WorkerAddresses(NamedTuple):
     addresses: list[str]  # host:port, the chief first
-    own: int
+    own_index: int  # this process's place among them
 
 
 def discover_workers(environment: Mapping[str, str]) -> WorkerAddresses | None:
@@ -67,40 +65,37 @@ def _from_tf_config(text: str) -> WorkerAddresses:
 def _from_slurm(environment: Mapping[str, str]) -> WorkerAddresses:
     """TensorFlow's own resolver needs GPUs, and sorts node10 before node9."""
     try:
-        hosts = expand_hostlist(environment["SLURM_STEP_NODELIST"])
-        counts = expand_tasks_per_node(environment["SLURM_STEP_TASKS_PER_NODE"])
+        hosts, counts = expand_slurm_lists(environment["SLURM_STEP_NODELIST"], environment["SLURM_STEP_TASKS_PER_NODE"])
         # From the job's number, so that jobs which share a node do not meet.
         port = int(environment.get("TFADVMETA_PORT") or 20_000 + int(environment["SLURM_JOB_ID"]) % 750 * 16)
         addresses = [f"{host}:{port + n}" for host, count in zip(hosts, counts, strict=True) for n in range(count)]
-        own = sum(counts[: int(environment["SLURM_NODEID"])]) + int(environment["SLURM_LOCALID"])
+        earlier = sum(counts[: int(environment["SLURM_NODEID"])])
+        return WorkerAddresses(addresses, earlier + int(environment["SLURM_LOCALID"]))
     except KeyError as error:
         raise UserError(f"this Slurm step has several tasks, but {error.args[0]} is not set") from None
     except ValueError as error:
         raise UserError(f"the Slurm step's variables, or TFADVMETA_PORT, cannot be read ({error})") from None
-    return WorkerAddresses(addresses, own)
 
 
 def connect(workers: WorkerAddresses) -> Transport:
-    """Waits for every worker."""
-    if context.context()._initialized:
+    """Waits for every worker, and returns the connection to them."""
+    if tensorflow_has_run():
         raise UserError("TensorFlow has already run alone; call tfadvmeta.cluster.join() before building any model")
-    silence = os.environ.get("TFADVMETA_WORKER_TIMEOUT") or str(SILENCE_SECONDS)
-    if not silence.isdecimal() or not 0 < int(silence) <= 86_400:
-        raise UserError(f"TFADVMETA_WORKER_TIMEOUT={silence}: expected whole seconds, from 1 to 86400")
+    timeout = os.environ.get("TFADVMETA_WORKER_TIMEOUT") or str(TIMEOUT_SECONDS)
+    if not timeout.isdecimal() or not 0 < int(timeout) <= 86_400:
+        raise UserError(f"TFADVMETA_WORKER_TIMEOUT={timeout}: expected whole seconds, from 1 to 86400")
     transport = LoopbackTransport if on_one_machine(workers.addresses) else NetworkTransport
-    return transport(workers.addresses, workers.own, silence=int(silence), patience=10 * int(silence))
+    return transport(*workers, int(timeout))
 
 
 def on_one_machine(addresses: list[str]) -> bool:
-    hosts = {host_and_port(address)[0] for address in addresses}
-    return len(hosts) == 1 or all(map(_is_this_machine, hosts))
-
-
-def _is_this_machine(host: str) -> bool:
-    """A socket can be bound only to one of the machine's own addresses. This one never listens."""
+    """Returns whether the addresses share one host name, or are all this machine's own."""
+    if len(hosts := {host_and_port(address)[0] for address in addresses}) == 1:
+        return True
     try:
-        with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
-            probe.bind((host, 0))
+        for host in hosts:
+            with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
+                probe.bind((host, 0))  # which works only for the machine's own addresses. The socket never listens.
     except (OSError, TypeError):  # TypeError is for a name that cannot be encoded.
         return False
     return True

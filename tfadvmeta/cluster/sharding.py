@@ -15,11 +15,13 @@ _BROADCAST_ROW = 2**18  # numbers in each exchange
 
 @dataclasses.dataclass(frozen=True)
 class Sharding:
+    """Says which worker computes each task of a step."""
+
     tasks: int  # of a step
     devices: Sequence[int]  # how many each worker has
 
     def share(self, worker: int) -> list[int]:
-        """Positions within a step. Every worker's first device is served before any worker's second."""
+        """Returns a worker's positions in a step. Every worker's first device is served before any second one."""
         owners = [owner for row in range(max(self.devices)) for owner, has in enumerate(self.devices) if row < has]
         return [position for position in range(self.tasks) if owners[position % len(owners)] == worker]
 
@@ -47,7 +49,7 @@ def require_alike(cluster: Cluster, settings: Mapping[str, Any]) -> None:
 
 
 def broadcast(cluster: Cluster, variables: Sequence[tf.Variable]) -> None:
-    """From the chief, so that only it needs to see the run folder."""
+    """Gives every worker the chief's values, so that only the chief needs to see the run folder."""
     if cluster.count == 1:
         return
     sizes = [variable.shape.num_elements() for variable in variables]
@@ -63,7 +65,7 @@ def broadcast(cluster: Cluster, variables: Sequence[tf.Variable]) -> None:
 
 
 def copier(first: Mapping[str, tf.Variable], *others: Mapping[str, tf.Variable]) -> Callable[[], None]:
-    """A function that gives the other devices the first one's values."""
+    """Returns a function that gives the other devices the first one's values."""
 
     def copy() -> None:
         for other in others:

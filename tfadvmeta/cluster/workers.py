@@ -36,8 +36,9 @@ class Stopped(KeyboardInterrupt):
 class Cluster:
     """As a context manager, it tells the other workers of an error here, so that they end with its message."""
 
-    def __init__(self, transport: Transport | None = None, index: int = 0, count: int = 1) -> None:
-        self._transport, self.index, self.count, self.is_chief = transport, index, count, index == 0
+    def __init__(self, transport: Transport | None = None) -> None:
+        self.index, self.count = (transport.index, len(transport.addresses)) if transport else (0, 1)
+        self._transport, self.is_chief = transport, self.index == 0
         self.stopping = False  # some worker was asked to stop before the last exchange
         self._asked_to_stop = False
 
@@ -51,13 +52,13 @@ class Cluster:
 
     @property
     def devices(self) -> list[str]:
-        """This worker's GPUs, or else its CPU, which TensorFlow can be told to show as several."""
+        """The devices are this worker's GPUs, or else its CPU, which TensorFlow can be told to show as several."""
         found = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
         task = self._transport.task if self._transport else 0
         return [device.name for device in found if (tf.DeviceSpec.from_string(device.name).task or 0) == task]
 
     def on_each_device(self, build: Callable[[], T], most: int | None = None) -> list[T]:
-        """What `build` makes with each device as the default, to give to `in_parallel` or `map`."""
+        """Calls `build` with each device as the default. The results are for `in_parallel` or `map`."""
         return [_on(device, build) for device in self.devices[:most]]
 
     def in_parallel(self, functions: Sequence[Callable[[], T]]) -> list[T]:
@@ -69,7 +70,7 @@ class Cluster:
             return list(pool.map(_on, self.devices, functions))
 
     def sum(self, vector: tf.Tensor) -> tf.Tensor:
-        """Over the workers, of a float vector whose size they share. It waits for as long as they live."""
+        """Adds up the workers' float vectors, which have one size. It waits for as long as the workers live."""
         if self._transport is None:
             self.stopping = self._asked_to_stop
             return vector
@@ -78,7 +79,7 @@ class Cluster:
         return total[:-1]
 
     def gather(self, value: T) -> list[T]:
-        """Every worker's value, in their order. A value is JSON and NumPy arrays; its tuples arrive as lists."""
+        """Returns every worker's value, in order. A value is JSON and NumPy arrays; its tuples arrive as lists."""
         if self._transport is None:
             self.stopping = self._asked_to_stop
             return [value]
@@ -92,15 +93,14 @@ class Cluster:
         return [json.loads(text.tobytes(), object_hook=_decode) for text in texts]
 
     def on_chief(self, function: Callable[[], T]) -> T:
-        """The others wait for its result, which travels as in `gather`."""
+        """Calls `function` on the chief alone, and returns its result on every worker, as `gather` would."""
         return self.gather(function() if self.is_chief else None)[0]  # type: ignore[return-value]
 
     def map(self, functions: Sequence[Callable[[int], T]], numbers: Iterable[int]) -> Iterator[tuple[int, T]]:
         """Yields (number, result) on every worker, in no set order. `functions` has one for each device in use."""
-        waiting = list(numbers)
+        waiting, alone = list(numbers), self.count == len(functions) == 1
         while waiting:
             share = collections.deque(waiting[self.index :: self.count])
-            alone = self.count == len(functions) == 1
             until = time.monotonic() + (0 if alone else ROUND_SECONDS)
             parts = self.in_parallel([functools.partial(_work, function, share, until) for function in functions])
             done = dict(pair for pairs in self.gather([pair for part in parts for pair in part]) for pair in pairs)
@@ -132,10 +132,9 @@ class Cluster:
 
 @functools.cache
 def join() -> Cluster:
-    """The cluster that the environment describes. Call it before any TensorFlow operation."""
-    if (workers := discovery.discover_workers(os.environ)) is None:
-        return Cluster()
-    return Cluster(discovery.connect(workers), workers.own, len(workers.addresses))
+    """Returns the cluster that the environment describes. Call it before any TensorFlow operation."""
+    workers = discovery.discover_workers(os.environ)
+    return Cluster(discovery.connect(workers) if workers else None)
 
 
 def _on(device: str, function: Callable[[], T]) -> T:
@@ -144,6 +143,7 @@ def _on(device: str, function: Callable[[], T]) -> T:
 
 
 def _work(function: Callable[[int], T], share: collections.deque[int], until: float) -> list[tuple[int, T]]:
+    """Takes numbers from `share`, which other threads use too, until the time is up. It takes one at least."""
     done: list[tuple[int, T]] = []
     while not done or time.monotonic() < until:
         try:
