@@ -1,19 +1,17 @@
-"""Other people's models as `Classifier`s: SavedModels, TensorFlow functions and plain Python callables."""
+"""Other people's models as `Classifier`s: Keras classifiers, TensorFlow functions and plain Python callables."""
 
 import dataclasses
-import hashlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
-from google.protobuf.message import DecodeError
 
 from tfadvmeta.attacks.outputs import only_output
 from tfadvmeta.classifier import Classifier, ModelInfo
+from tfadvmeta.encoders.keras_models import describe_network, expected_white
 from tfadvmeta.errors import UserError
-from tfadvmeta.models.exports import INFO_FILE, FixedExport, GeneralExport, read_info
 
 ARGUMENTS = ("support_images", "support_labels", "query_images")
 
@@ -22,20 +20,24 @@ Gradient = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], Any]
 
 
 @dataclasses.dataclass(frozen=True)
-class OneCallClassifier:
-    """A model that takes the support set with every batch of queries, so its state is the support set itself."""
+class FunctionClassifier:
+    """A `Classifier` made of functions. By default its state is the support set itself, and it shows no features."""
 
-    classify: Classify
+    logits: Callable[..., tf.Tensor]
+    adapt: Callable[..., Any] = lambda support_images, support_labels, ways: (support_images, support_labels)
+    embed: Callable[..., tf.Tensor | None] = lambda state, images: None
+    balances_classes: bool = False  # It is known to take classes of any sizes, and to favour none.
+    copies: dict[str, tf.Tensor] | None = None  # An export's fields of `Copies` or `NearCopies` in `serving.copies`.
 
-    def adapt(self, support_images: tf.Tensor, support_labels: tf.Tensor, ways: int) -> tuple[tf.Tensor, tf.Tensor]:
-        return support_images, support_labels
 
-    def logits(self, state: tuple[tf.Tensor, tf.Tensor], images: tf.Tensor) -> tf.Tensor:
-        outputs = only_output(self.classify(*state, images))
+def from_classify(classify: Classify) -> FunctionClassifier:
+    """Wraps a function of tensors that takes the support set with every batch of queries."""
+
+    def logits(state: tuple[tf.Tensor, tf.Tensor], images: tf.Tensor) -> tf.Tensor:
+        outputs = only_output(classify(*state, images))
         return outputs if outputs.dtype == tf.float32 else tf.cast(outputs, tf.float32)  # a cast drops Keras's logits
 
-    def embed(self, state: Any, images: tf.Tensor) -> None:
-        return None
+    return FunctionClassifier(logits)
 
 
 def as_classifier(model: Any, gradient: Gradient | None = None) -> Classifier:
@@ -47,7 +49,7 @@ def as_classifier(model: Any, gradient: Gradient | None = None) -> Classifier:
     return from_callable(classify, gradient)
 
 
-def from_callable(classify: Classify, gradient: Gradient | None = None) -> OneCallClassifier:
+def from_callable(classify: Classify, gradient: Gradient | None = None) -> FunctionClassifier:
     """`classify(support_images, support_labels, query_images)` returns logits [queries, ways].
 
     A `tf.function` is differentiated by TensorFlow. Any other callable is given NumPy arrays, and has gradients
@@ -55,7 +57,7 @@ def from_callable(classify: Classify, gradient: Gradient | None = None) -> OneCa
     `sum(weights * logits)` in the query images, or the pair (in the support images, in the query images).
     """
     if gradient is None and isinstance(classify, tf.types.experimental.Callable):
-        return OneCallClassifier(classify)
+        return from_classify(classify)
 
     def forward(*arrays: Any) -> tf.Tensor:
         # Copies, since the arrays share TensorFlow's memory and the callable may write to them.
@@ -64,13 +66,13 @@ def from_callable(classify: Classify, gradient: Gradient | None = None) -> OneCa
         )
 
     if gradient is None:
-        return OneCallClassifier(forward)
+        return from_classify(forward)
 
-    def both_slopes(*arrays: np.ndarray) -> list[np.ndarray]:
-        slopes = gradient(*map(np.array, arrays))
-        given = slopes if isinstance(slopes, tuple) else (np.zeros_like(arrays[0]), slopes)
-        pair = [np.asarray(slope, np.float32) for slope in given]
-        if [slope.shape for slope in pair] != [arrays[0].shape, arrays[2].shape]:
+    def both_gradients(*arrays: np.ndarray) -> list[np.ndarray]:
+        found = gradient(*map(np.array, arrays))
+        given = found if isinstance(found, tuple) else (np.zeros_like(arrays[0]), found)
+        pair = [np.asarray(part, np.float32) for part in given]
+        if [part.shape for part in pair] != [arrays[0].shape, arrays[2].shape]:
             raise ValueError(f"the gradient callable returned shape {pair[-1].shape} for images of {arrays[2].shape}")
         return pair
 
@@ -78,55 +80,25 @@ def from_callable(classify: Classify, gradient: Gradient | None = None) -> OneCa
         @tf.custom_gradient
         def in_images(support: tf.Tensor, queries: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
             def backward(weights: tf.Tensor) -> list[tf.Tensor]:
-                slopes = tf.numpy_function(both_slopes, [support, support_labels, queries, weights], [tf.float32] * 2)
-                return [tf.ensure_shape(slope, x.shape) for slope, x in zip(slopes, (support, queries), strict=True)]
+                pair = tf.numpy_function(both_gradients, [support, support_labels, queries, weights], [tf.float32] * 2)
+                return [tf.ensure_shape(part, x.shape) for part, x in zip(pair, (support, queries), strict=True)]
 
             return forward(support, support_labels, queries), backward
 
         return in_images(support_images, query_images)
 
-    return OneCallClassifier(differentiable)
+    return from_classify(differentiable)
 
 
-def load_saved_model(path: Path) -> tuple[Classifier, ModelInfo]:
-    """One of our exports, or any SavedModel with `classify`, as a function or a signature."""
-    known = read_info(path / INFO_FILE) if (path / INFO_FILE).exists() else None
-    try:
-        loaded = tf.saved_model.load(str(path))
-    except (OSError, ValueError, KeyError, IndexError, RuntimeError, DecodeError, tf.errors.OpError) as error:
-        cause = str(error).strip().partition("\n")[0][:200]
-        raise UserError(f"{path}: not a SavedModel that TensorFlow can load ({cause})") from None
-    if known and hasattr(loaded, "copies"):
-        return FixedExport(loaded), known
-    if known and hasattr(loaded, "adapt"):
-        return GeneralExport(loaded), known
-    signatures = getattr(loaded, "signatures", {})
-    if hasattr(loaded, "classify"):
-        traces = loaded.classify.concrete_functions
-
-        def classify(*tensors: tf.Tensor) -> Any:
-            return loaded.classify(*tensors)
-    elif "classify" in signatures:
-        traces = [signatures["classify"]]
-
-        def classify(*tensors: tf.Tensor) -> Any:
-            return loaded.signatures["classify"](**dict(zip(ARGUMENTS, tensors, strict=True)))
-    else:
-        raise UserError(f"{path}: the SavedModel has no function classify({', '.join(ARGUMENTS)})")
-    info = known or ModelInfo(name=path.resolve().name, image_size=_image_size(traces), fingerprint=_digest(path))
-    # The closures hold `loaded`, without which its variables would be freed.
-    return OneCallClassifier(classify), info
-
-
-def _image_size(traces: list[Any]) -> int | None:
-    specs = [spec for trace in traces for spec in tf.nest.flatten(trace.structured_input_signature)]
-    heights = {spec.shape[1] for spec in specs if isinstance(spec, tf.TensorSpec) and spec.shape.rank == 4}
-    return heights.pop() if len(heights) == 1 else None
-
-
-def _digest(folder: Path) -> str:
-    digest = hashlib.sha256()
-    for path in sorted([*folder.glob("saved_model.*"), *folder.glob("variables/variables.*")]):
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()[:16]
+def from_keras_classifier(model: keras.Model, info: ModelInfo, image_size: int | None) -> tuple[Classifier, ModelInfo]:
+    """Takes a model of images alone, whose outputs follow `info.class_names`."""
+    if not info.class_names:
+        raise UserError(
+            f"model: {model.name} takes no support set. If it is a classifier, pass info=ModelInfo(class_names=...); "
+            "if it is an encoder, give it a few-shot head with api.with_head"
+        )
+    if not (size := info.image_size or describe_network(model)[1] or image_size):
+        raise UserError(f"image_size is required: {model.name} does not say what size its images have")
+    white = expected_white(model, size)
+    classifier = from_classify(lambda support_images, support_labels, images: model(white * images, training=False))
+    return classifier, dataclasses.replace(info, image_size=size)

@@ -21,17 +21,19 @@ def digests_of(images: tf.Tensor) -> tf.Tensor:
 
 
 class Copies(NamedTuple):
+    """Knows the support images by their digests."""
+
     digests: tf.Tensor  # int64 [n, 2]
     labels: tf.Tensor  # int32 [n]; -1 for an image that is in two classes
 
     def labels_of(self, images: tf.Tensor) -> tf.Tensor:
-        """int32 [queries]: the class of the support image that each is a copy of, or -1."""
+        """Returns the class of the support image that each image is a copy of, or -1."""
         same = tf.reduce_all(digests_of(images)[:, None] == self.digests, -1)
         return tf.reduce_max(tf.where(same, self.labels, -1), 1)
 
 
 def find_copies(digests: np.ndarray, labels: np.ndarray) -> tuple[Copies, list[np.ndarray]]:
-    """Also returns each group of rows that are one image under several labels. Those are left to the head."""
+    """Returns the copies, and each group of rows that are one image in several classes. The head answers those."""
     _, first, groups = np.unique(digests, axis=0, return_index=True, return_inverse=True)
     groups = groups.ravel()
     disputed = np.unique(groups[labels != labels[first][groups]])
@@ -40,7 +42,7 @@ def find_copies(digests: np.ndarray, labels: np.ndarray) -> tuple[Copies, list[n
 
 
 class NearCopies(NamedTuple):
-    """The rule of format 2 exports, which hold their support images and take any query near one for a copy."""
+    """Follows format 2 exports, which hold their support images and take any query near one for a copy."""
 
     centre: tf.Tensor  # [size * size * 3]
     pixels: tf.Tensor  # [n, size * size * 3], less the centre
@@ -55,6 +57,6 @@ class NearCopies(NamedTuple):
         return tf.where(near, tf.gather(self.labels, rows), -1)
 
     def within_reach(self, image: np.ndarray, epsilon: float) -> np.ndarray:
-        """bool [n]: whether a change of at most `epsilon` a pixel can make the image a copy of each."""
+        """Returns, for each support image, whether a change of `epsilon` a pixel can make `image` a copy of it."""
         gaps = tf.nn.relu(tf.abs(self.pixels - (image.ravel() - self.centre)) - epsilon)
         return (tf.norm(gaps, axis=1) < self.radii).numpy()

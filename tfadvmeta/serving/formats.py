@@ -1,8 +1,8 @@
-"""Predictions as a table, CSV or JSON, written as they come. Only JSON lists the images that have no answer."""
+"""Writes predictions as a table, CSV or JSON, as they come. Only JSON lists the images that have no answer."""
 
 import csv
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, TextIO
 
 from tfadvmeta.common.text import inert, printable
@@ -74,8 +74,4 @@ def write_json(predictions: Iterable[Prediction], predictor: Predictor, file: Te
     file.write(f"\n ],\n{members(errors=errors, warnings=predictor.warnings)}\n}}\n")
 
 
-WRITERS: dict[str, Callable[[Iterable[Prediction], Predictor, TextIO], None]] = {
-    "table": write_table,
-    "csv": write_csv,
-    "json": write_json,
-}
+WRITERS = {"table": write_table, "csv": write_csv, "json": write_json}

@@ -1,4 +1,4 @@
-"""The whole of `predict`: settings in, answers out."""
+"""Runs `predict`, from its settings to its written answers."""
 
 import collections
 import contextlib
@@ -7,7 +7,6 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TextIO
 
 from tqdm import tqdm
 
@@ -30,9 +29,7 @@ def make_predictor(
     if not (size := info.image_size or config.image_size):
         raise UserError(f"--image_size is required: {info.name} does not say what size its images have")
     if config.image_size not in (None, size):
-        raise UserError(
-            f"--image_size={config.image_size}: {info.name} works at {size}, and images are resized to that"
-        )
+        raise UserError(f"--image_size={config.image_size}: {info.name} works at {size}, to which images are resized")
     adapted = adapt(model, dataclasses.replace(info, image_size=size), support)
     return Predictor(adapted, config.min_confidence, config.epsilon)
 
@@ -61,7 +58,11 @@ def run_prediction(config: PredictConfig) -> None:
     said = predictor.warnings
     for warning in said:
         say(f"warning: {warning}")
-    with _opened(output) as file:
+    with contextlib.ExitStack() as stack:
+        file = sys.stdout
+        if output:
+            scratch = stack.enter_context(replacing(output.resolve()))
+            file = stack.enter_context(scratch.open("w", encoding="utf-8", errors="backslashreplace", newline=""))
         write(reported(), predictor, file)
     for warning in predictor.warnings[len(said) :]:
         say(f"warning: {warning}")
@@ -79,15 +80,3 @@ def _choose_format(config: PredictConfig, output: Path | None) -> str:
     if not (chosen := config.format or by_suffix.get(output.suffix.lower())):
         raise UserError(f"--output={output}: end it in {', '.join(by_suffix)}, or give --format")
     return chosen
-
-
-@contextlib.contextmanager
-def _opened(output: Path | None) -> Iterator[TextIO]:
-    if output is None:
-        yield sys.stdout
-        return
-    with (
-        replacing(output.resolve()) as scratch,
-        scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
-    ):
-        yield file

@@ -1,4 +1,4 @@
-"""Class names and confidences for any number of images, a batch at a time."""
+"""Gives class names and confidences to any number of images, a batch at a time."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -7,11 +7,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfadvmeta.errors import UserError
-from tfadvmeta.evaluation.robustness.inspection import in_one_line
-from tfadvmeta.evaluation.robustness.target_model import PIXELS_PER_BATCH
-from tfadvmeta.serving.adapted import Adapted
-from tfadvmeta.serving.export.graphs import traced
-from tfadvmeta.serving.reading import Images, Read, read_batches
+from tfadvmeta.models.calling import PIXELS_PER_BATCH, in_one_line
+from tfadvmeta.serving.adapted import AdaptedModel
+from tfadvmeta.serving.reading import Images, LoadedImage, read_batches
 
 _SUPPORT_PER_BATCH = 100  # DN4's memory grows with queries times support images, so beyond this batches shrink
 
@@ -29,15 +27,15 @@ class Prediction:
 
 
 class Predictor:
-    """Adapted once; `predict` may then be called any number of times. Make one with `api.predictor`."""
+    """Holds an adapted model, whose `predict` may be called any number of times. Make one with `api.predictor`."""
 
-    def __init__(self, adapted: Adapted, min_confidence: float = 0.0, epsilon: float | None = None) -> None:
+    def __init__(self, adapted: AdaptedModel, min_confidence: float = 0.0, epsilon: float | None = None) -> None:
         self.info, self.min_confidence, self.epsilon = adapted.info, min_confidence, epsilon
         self.class_names, self.calibrated = self.info.class_names, bool(self.info.calibration)
         self._warnings, self._size = adapted.warnings, self.info.image_size or 0
         crowding = max(1, len(adapted.copies.labels) // _SUPPORT_PER_BATCH) if adapted.copies else 1
         self._batch_size = max(2, PIXELS_PER_BATCH // self._size**2 // crowding)
-        self._answer = traced(adapted.answer, tf.TensorSpec([None, self._size, self._size, 3]))
+        self._answer = tf.function(adapted.answer, [tf.TensorSpec([None, self._size, self._size, 3])], autograph=False)
         self._survival = None
         if epsilon is not None:
             from tfadvmeta.serving.survival import SurvivalCheck  # late, since its imports slow every start
@@ -46,36 +44,35 @@ class Predictor:
 
     @property
     def warnings(self) -> list[str]:
-        """Those about the attack appear as images are checked."""
+        """Warnings about the attack are added as images are checked."""
         return [*self._warnings, *(self._survival.warnings if self._survival else ())]
 
     def predict(self, images: Images) -> list[Prediction]:
-        """One for each image, in order. A file that cannot be read gets one with an `error`."""
+        """Returns a prediction for each image, in order. A file that cannot be read gets one with an `error`."""
         return list(self.stream(images))
 
     def stream(self, images: Images) -> Iterator[Prediction]:
-        """As `predict`, in memory that does not grow with the number of images."""
+        """Yields what `predict` returns, in memory that does not grow with the number of images."""
         for batch in read_batches(images, self._size, self._batch_size, self.info.pixel_depth):
-            answered = self._answer_all([read for read in batch if not read.error])
-            yield from (
-                Prediction(path=read.path, error=read.error) if read.error else next(answered) for read in batch
-            )
+            answers = self._answer_all([each for each in batch if not each.error])
+            for each in batch:
+                yield Prediction(path=each.path, error=each.error) if each.error else next(answers)
 
-    def _answer_all(self, reads: list[Read]) -> Iterator[Prediction]:
-        images, names = np.array([read.pixels for read in reads]), self.class_names
+    def _answer_all(self, batch: list[LoadedImage]) -> Iterator[Prediction]:
+        images, names = np.array([each.pixels for each in batch]), self.class_names
         with in_one_line(f"{self.info.name} failed on {len(names)} classes of {self._size} px images"):
             scores, labels, in_support = (part.numpy() for part in self._answer(images))
-        if scores.shape != (len(reads), len(names)):
+        if scores.shape != (len(batch), len(names)):
             raise UserError(f"{self.info.name} gives {scores.shape[1]} scores an image, for {len(names)} classes")
-        confidences = scores[np.arange(len(reads)), labels]
+        confidences = scores[np.arange(len(batch)), labels]
         accepted = in_support | (confidences >= self.min_confidence)
         survives = self._survival(images, np.where(accepted, labels, len(names))) if self._survival else None
-        for row, read in enumerate(reads):
+        for row, (path, *_) in enumerate(batch):
             if not np.isfinite(scores[row]).all():
-                yield Prediction(path=read.path, error=f"{read.path or 'an image'}: the model's scores are not finite")
+                yield Prediction(path=path, error=f"{path or 'an image'}: the model's scores are not finite")
                 continue
             yield Prediction(
-                path=read.path,
+                path=path,
                 label=names[labels[row]] if accepted[row] else None,
                 best_guess=names[labels[row]],
                 confidence=float(confidences[row]),

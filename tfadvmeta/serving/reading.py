@@ -1,11 +1,10 @@
-"""Images as callers give them (files, folders, encoded bytes, PIL images, arrays) to pixels at a model's size."""
+"""Turns what callers give (files, folders, encoded bytes, PIL images, arrays) into pixels at a model's size."""
 
 import itertools
 import numbers
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 from typing import IO, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -30,20 +29,18 @@ ImageSource: TypeAlias = str | os.PathLike[str] | bytes | IO[bytes] | Image.Imag
 Images: TypeAlias = ImageSource | Iterable[ImageSource]
 
 _MAX_THREADS = 8
+_WHITE = np.float32(255)
+_TOO_LARGE = f"more than {MAX_PIXELS // 10**6} megapixels; scale it down"
 
 
-class Read(NamedTuple):
-    path: str | None
-    pixels: np.ndarray | None  # float32 [size, size, 3] in [0, 1]
+class LoadedImage(NamedTuple):
+    path: str | None = None
+    pixels: np.ndarray | None = None  # float32 [size, size, 3] in [0, 1]
     error: str | None = None  # names the image
 
 
-class _Unreadable(NamedTuple):
-    cause: str
-
-
-def read_batches(images: Images, size: int, batch_size: int, depth: int | None = None) -> Iterator[list[Read]]:
-    """In order, holding one batch at a time. An image that cannot be decoded has an `error`; a bad array raises.
+def read_batches(images: Images, size: int, batch_size: int, depth: int | None = None) -> Iterator[list[LoadedImage]]:
+    """Yields one batch at a time, in order. An image that cannot be decoded has an `error`; a bad array raises.
 
     `depth` is the number of bits that the 16-bit images beside these use.
     """
@@ -60,68 +57,58 @@ def read_batches(images: Images, size: int, batch_size: int, depth: int | None =
 
 
 def each_image(images: Any) -> Iterator[Any]:
-    """Yields each image as a path, bytes or an array. Anything else is passed on, so that it is reported.
-
-    That includes a folder which holds no image.
-    """
+    """Yields each image as a path, bytes or an array. What is none, such as an empty folder, is left to be reported."""
     images = _plain(images)
-    several = isinstance(images, Iterable) and not isinstance(images, str | bytes | np.ndarray | Mapping | _Unreadable)
+    several = isinstance(images, Iterable) and not isinstance(images, str | bytes | np.ndarray | Mapping)
     for source in map(_plain, images) if several else [images]:
         if isinstance(source, str):
             path = os.path.expanduser(source)  # noqa: PTH111 (a Path would respell the name)
             found = images_under(path) if os.path.isdir(path) else iter(())  # noqa: PTH112
             yield next(found, path)
             yield from found
-        elif isinstance(source, np.ndarray) and source.ndim == 4:
-            yield from source
         else:
-            yield source
+            yield from source if isinstance(source, np.ndarray) and source.ndim == 4 else [source]
 
 
 def _plain(source: Any) -> Any:
-    """Returns a path, bytes or an array of numbers for whatever stands for one, and anything else unchanged."""
+    """Returns the path, bytes or array that `source` stands for, the error that reading it gave, or else itself."""
     if isinstance(source, os.PathLike):
         return os.fsdecode(source)
     if isinstance(source, bytes | bytearray | memoryview):
         return bytes(source)
-    if isinstance(source, Image.Image):
-        return _from_pil(source)
-    if hasattr(source, "read"):
-        return _from_open_file(source)
+    if isinstance(source, Image.Image) or hasattr(source, "read"):
+        try:
+            return _from_pil(source) if isinstance(source, Image.Image) else _from_open_file(source)
+        except AssertionError:  # which is how Pillow says so
+            return ValueError("the PIL image's file was closed before it was read; call load() while it is open")
+        except (*DECODER_ERRORS, TypeError) as error:
+            return error
     if hasattr(source, "__array__"):
         return _from_tensor(source)
     return _from_lists(source) if isinstance(source, list | tuple) else source
 
 
-def _from_pil(image: Image.Image) -> np.ndarray | _Unreadable:
+def _from_pil(image: Image.Image) -> np.ndarray:
     """Returns upright sRGB pixels, as for the file that the image was opened from."""
     if image.width * image.height > MAX_PIXELS:
-        return _Unreadable(f"more than {MAX_PIXELS // 10**6} megapixels; scale it down")
-    try:
-        image.load()
-        if image.mode in ("I", "F") and not image.format:  # made from an array, so no file says what white is
-            return np.asarray(image)
-        deep = image.mode.startswith("I;16")  # left as it is, since its depth depends on the other images
-        turn, rgb = upright_turn(image), image if deep else as_rgb(image, image.info.get("icc_profile"))
-        return np.asarray(rgb if turn is None else rgb.transpose(turn), np.uint16 if deep else np.uint8)
-    except AssertionError:  # which is how Pillow says so
-        return _Unreadable("the PIL image's file was closed before it was read; call load() while it is open")
-    except DECODER_ERRORS as error:
-        return _Unreadable(" ".join(str(error).split()) or "damaged")
+        raise ValueError(_TOO_LARGE)
+    image.load()
+    if image.mode in ("I", "F") and not image.format:  # made from an array, so no file says what white is
+        return np.asarray(image)
+    deep = image.mode.startswith("I;16")  # left as it is, since its depth depends on the other images
+    turn, rgb = upright_turn(image), image if deep else as_rgb(image, image.info.get("icc_profile"))
+    return np.asarray(rgb if turn is None else rgb.transpose(turn), np.uint16 if deep else np.uint8)
 
 
-def _from_open_file(file: Any) -> bytes | _Unreadable:
+def _from_open_file(file: Any) -> bytes:
     """Reads from the start, as Pillow does, since a buffer that was just written stands at its end."""
-    try:
-        if not isinstance(file.read(0), bytes):
-            return _Unreadable('the file is open as text; open it with "rb"')
-        if hasattr(file, "seekable") and file.seekable():
-            file.seek(0)
-        content = file.read(MAX_FILE_BYTES + 1)
-    except (OSError, ValueError, TypeError) as error:
-        return _Unreadable(f"the {type(file).__name__} cannot be read as a file ({error})")
-    too_large = _Unreadable(f"an image file may be {MAX_FILE_BYTES // 10**6} MB at most")
-    return too_large if len(content) > MAX_FILE_BYTES else content
+    if not isinstance(file.read(0), bytes):
+        raise ValueError('the file is open as text; open it with "rb"')
+    if hasattr(file, "seekable") and file.seekable():
+        file.seek(0)
+    if len(content := file.read(MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
+        raise ValueError(f"an image file may be {MAX_FILE_BYTES // 10**6} MB at most")
+    return content
 
 
 def _from_tensor(tensor: Any) -> Any:
@@ -149,54 +136,40 @@ def _from_lists(lists: Any) -> Any:
     return array.astype(np.uint8) if array.dtype.kind == "i" and 0 <= array.min() <= array.max() <= 255 else array
 
 
-def _read(number: int, source: Any, size: int, depth: int | None) -> Read:
-    name = f"image {number}"
+def _read(number: int, source: Any, size: int, depth: int | None) -> LoadedImage:
+    name, path = f"image {number}", source if isinstance(source, str) else None
     if isinstance(source, np.ndarray):
-        return Read(None, _from_array(source, size, name, depth))
-    if isinstance(source, _Unreadable):
-        return Read(None, None, f"{name}: {source.cause}")
+        return LoadedImage(pixels=_from_array(source, size, name, depth))
+    if isinstance(source, Exception):
+        return LoadedImage(error=f"{name}: {' '.join(str(source).split()) or 'damaged'}")
     if not isinstance(source, str | bytes):
-        raise UserError(
-            f"{name}: expected a path, bytes or a NumPy array, not {type(source).__name__}; "
-            "a PIL image, a tensor and an open file are read too"
-        )
-    path = source if isinstance(source, str) else None
+        also = "a PIL image, a tensor and an open file are read too"
+        raise UserError(f"{name}: expected a path, bytes or a NumPy array, not {type(source).__name__}; {also}")
+    if path and os.path.isdir(path) and os.access(path, os.R_OK):  # noqa: PTH112
+        return LoadedImage(path, error=f"{path}: the folder holds no images")
     try:
-        pixels = decode_image(_content(source), size, name=path or name, set_depth=lambda: depth)
+        content = read_bytes(source) if isinstance(source, str) else source
+        return LoadedImage(path, decode_image(content, size, name=path or name, set_depth=lambda: depth) / _WHITE)
     except UserError as error:
-        return Read(path, None, str(error))
-    return Read(path, _scaled(pixels))
-
-
-def _content(source: str | bytes) -> bytes:
-    if isinstance(source, str) and os.path.isdir(source) and os.access(source, os.R_OK):  # noqa: PTH112
-        raise UserError(f"{Path(source)}: the folder holds no images")
-    return read_bytes(source) if isinstance(source, str) else source
+        return LoadedImage(path, error=str(error))
 
 
 def _from_array(array: np.ndarray, size: int, name: str, depth: int | None) -> np.ndarray:
     planes = array[..., None] if array.ndim == 2 else array
     if planes.ndim != 3 or planes.shape[-1] not in (1, 3, 4) or not planes.size:
         hint = "; put the channels last" if array.ndim == 3 and len(array) in (1, 3, 4) else ""
-        expected = "[height, width] or [height, width, 1, 3 or 4]"
-        raise UserError(f"{name}: expected {expected}, not {list(array.shape)}{hint}")
+        raise UserError(f"{name}: expected [height, width] or [height, width, 1, 3 or 4], not {[*array.shape]}{hint}")
     if planes.shape[0] * planes.shape[1] > MAX_PIXELS:
-        raise UserError(f"{name}: more than {MAX_PIXELS // 10**6} megapixels; scale it down")
-    if planes.dtype.kind not in "fiu":
-        raise UserError(f"{name}: expected uint8, uint16, or floats in [0, 1], not {planes.dtype}")
+        raise UserError(f"{name}: {_TOO_LARGE}")
     if planes.dtype.kind == "f" and planes.min() >= 0 and planes.max() <= 1:
         if planes.shape == (size, size, 3):
             return planes.astype(np.float32)  # unrounded, so that an adversarial image arrives as it was made
-        planes = np.rint(planes * np.float32(255))
+        planes = np.rint(planes * _WHITE)
     elif planes.dtype == np.uint16:
         planes = eight_bit(planes, max(depth_of(planes), depth or 0))
     elif planes.dtype != np.uint8:
-        found = f"{planes.dtype} from {planes.min():g} to {planes.max():g}"
-        hint = "; if white is 255, convert it to uint8" if planes.min() >= 0 and planes.max() <= 255 else ""
-        raise UserError(f"{name}: expected uint8, uint16, or floats in [0, 1], not {found}{hint}")
+        found = f" from {planes.min():g} to {planes.max():g}" if planes.dtype.kind in "fiu" else ""
+        hint = "; if white is 255, convert it to uint8" if found and 0 <= planes.min() <= planes.max() <= 255 else ""
+        raise UserError(f"{name}: expected uint8, uint16, or floats in [0, 1], not {planes.dtype}{found}{hint}")
     image = Image.fromarray((planes[..., 0] if planes.shape[-1] == 1 else planes).astype(np.uint8, copy=False))
-    return _scaled(resized(as_rgb(image, None), size))
-
-
-def _scaled(pixels: np.ndarray) -> np.ndarray:
-    return np.divide(pixels, 255, dtype=np.float32)
+    return resized(as_rgb(image, None), size) / _WHITE

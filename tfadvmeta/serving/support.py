@@ -1,4 +1,4 @@
-"""The user's labelled images."""
+"""Reads the support set: the user's labelled images."""
 
 import os
 from collections.abc import Mapping
@@ -58,26 +58,21 @@ def read_support(source: SupportSource, size: int) -> Support:
     if sum(shots) > MAX_IMAGES:
         raise UserError(f"{place}: {sum(shots):,} images, but the most is {MAX_IMAGES:,}; for so many, use finetune")
     sources = [image for images in classes.values() for image in images]
-    paths = [os.fspath(image) if isinstance(image, str | os.PathLike) else None for image in sources]
+    paths = [image for image in sources if isinstance(image, str)]
     arrays = [image for image in sources if isinstance(image, np.ndarray) and image.dtype == np.uint16]
     # Read one by one, a dark 16-bit image would be scaled unlike the bright ones.
-    depth = max([shared_depth(filter(None, paths)) or 0, *map(depth_of, arrays)]) or None
-    reads = [read for batch in read_batches(sources, size, len(sources), depth) for read in batch]
-    if errors := [read.error for read in reads if read.error]:
+    depth = max([shared_depth(paths) or 0, *map(depth_of, arrays)]) or None
+    loaded = [each for batch in read_batches(sources, size, len(sources), depth) for each in batch]
+    if errors := [each.error for each in loaded if each.error]:
         raise UserError(f"{place}: {len(errors)} of its images cannot be read: {first_few(errors)}")
-    numbered = [f"image {number} of {name}" for name, images in classes.items() for number in range(len(images))]
-    return Support(
-        images=np.stack([read.pixels for read in reads if read.pixels is not None]),
-        labels=np.arange(len(shots), dtype=np.int32).repeat(shots),
-        class_names=tuple(classes),
-        image_names=tuple(path or name for path, name in zip(paths, numbered, strict=True)),
-        notes=tuple(notes),
-        depth=depth,
-    )
+    numbered = (f"image {number} of {name}" for name, images in classes.items() for number in range(len(images)))
+    names = tuple(each.path or name for each, name in zip(loaded, numbered, strict=True))
+    labels = np.arange(len(shots), dtype=np.int32).repeat(shots)
+    return Support(np.array([each.pixels for each in loaded]), labels, tuple(classes), names, tuple(notes), depth)
 
 
 def _list_classes(path: Path, place: str) -> tuple[Classes, list[str]]:
-    """Also says what was left out."""
+    """Returns each class's files, and notes on what was left out."""
     if path.is_dir():
         listing = read_folder(path, class_lists=False)
     elif path.suffix.lower() in manifests.SUFFIXES:
@@ -94,11 +89,11 @@ def _list_classes(path: Path, place: str) -> tuple[Classes, list[str]]:
             notes.append(f"these classes are not in the {split} split, and so are not used: {first_few(absent)}")
         classes = listing.splits[split]
     elif path.is_dir() and UNSPLIT in listing.splits and not listing.note:
-        notes += _unused(path, classes)
+        notes += _notes_on_unused(path, classes)
     return classes, [f"in {path}, {note}" for note in notes if note]
 
 
-def _unused(root: Path, classes: Classes) -> list[str]:
+def _notes_on_unused(root: Path, classes: Classes) -> list[str]:
     loose, folders = contents(root)
     used = {os.path.relpath(image, root).partition(os.sep)[0] for images in classes.values() for image in images}
     left_out = {

@@ -1,4 +1,4 @@
-"""Converts pixels from an ICC profile to sRGB as `data.colours` does, in TensorFlow operations alone.
+"""Converts pixels from an ICC profile to sRGB as `data.images.colours` does, in TensorFlow operations alone.
 
 It reads profiles that consist of primaries and tone curves, such as Display P3 and Adobe RGB, and grey ones.
 """

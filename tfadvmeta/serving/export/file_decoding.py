@@ -1,4 +1,4 @@
-"""Reads JPEG and PNG files as `data.decoding` does, in TensorFlow operations alone, for an export's `predict_bytes`."""
+"""Reads JPEG and PNG files as `predict` does, in TensorFlow operations alone, for an export's `predict_bytes`."""
 
 import tensorflow as tf
 
@@ -26,31 +26,22 @@ def _read(content: tf.Tensor, size: int, depth: int, number: tf.Tensor) -> tf.Te
     is_png = substring(content, 0, 4) == b"\x89PNG"
     message = "convert HEIC and other formats first: image_bytes must be JPEG or PNG files, unlike number"
     content = checked(content, {message: is_png | tf.io.is_jpeg(content)}, number)
-    shape = tf.cond(is_png, lambda: _png_shape(content), lambda: tf.image.extract_jpeg_shape(content, tf.int64))
     metadata = tf.cond(is_png, lambda: png_metadata(content), lambda: jpeg_metadata(content))
-    small = tf.reduce_prod(tf.cast(shape[:2], tf.float64)) <= MAX_PIXELS
+    small = tf.reduce_prod(tf.cast(metadata.shape[:2], tf.float64)) <= MAX_PIXELS
     conditions = {
         f"more than {MAX_PIXELS // 10**6} megapixels in image": small,
         "an export cannot read this metadata; save again the image at position": metadata.readable,
     }
     content = checked(content, conditions, number)
     colours, opacity = tf.cond(
-        is_png, lambda: _decode_png(content, metadata.stated_depth, depth), lambda: _decode_jpeg(content)
+        is_png,
+        lambda: _decode_png(content, metadata.stated_depth, depth),
+        lambda: (tf.io.decode_jpeg(content, 3, dct_method="INTEGER_ACCURATE"), tf.ones((1, 1, 1))),  # Pillow's method
     )
-    space = tf.gather([b"", b"GRAY", b"", b"RGB ", b"CMYK"], shape[2])
+    space = tf.gather([b"", b"GRAY", b"", b"RGB ", b"CMYK"], metadata.shape[2])
     pixels = tf.cast(to_srgb(colours, metadata.profile, space, number), tf.float32) / 255
     over_white = tf.cond(tf.reduce_all(opacity == 1), lambda: pixels, lambda: 1 - (1 - pixels) * opacity)
     return _upright(from_pixels(over_white[None], size, "image_bytes")[0], metadata.orientation)
-
-
-def _png_shape(content: tf.Tensor) -> tf.Tensor:
-    """Returns the height, the width and the number of colour channels."""
-    has_colour = integer(content, 25, 1) // 2 % 2
-    return tf.stack([integer(content, 20, 4), integer(content, 16, 4), 1 + 2 * has_colour])
-
-
-def _decode_jpeg(content: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    return tf.io.decode_jpeg(content, 3, dct_method="INTEGER_ACCURATE"), tf.ones((1, 1, 1))  # Pillow's method
 
 
 def _decode_png(content: tf.Tensor, stated: tf.Tensor, shared: int) -> tuple[tf.Tensor, tf.Tensor]:

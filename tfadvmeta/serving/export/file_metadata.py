@@ -1,4 +1,4 @@
-"""Finds the orientation, colour profile and depth of a JPEG or PNG file, in TensorFlow operations alone.
+"""Finds the shape, orientation, colour profile and depth of a JPEG or PNG file, in TensorFlow operations alone.
 
 The rules are Pillow's, also for malformed metadata, so that an export sees the image that `predict` sees.
 """
@@ -16,6 +16,7 @@ _TIFF_TYPE_BYTES = np.array([0, 1, 1, 2, 4, 8, 1, 1, 2, 4, 8, 4, 8, 4, 0])  # 0 
 
 
 class Metadata(NamedTuple):
+    shape: tf.Tensor  # the height, the width and the number of colour channels
     orientation: tf.Tensor  # EXIF's 1 to 8; any other value means upright
     profile: tf.Tensor  # the ICC profile's bytes, or none
     stated_depth: tf.Tensor  # the bits of a colour that a PNG file says are significant, or 0
@@ -62,7 +63,8 @@ def jpeg_metadata(content: tf.Tensor) -> Metadata:
     numbers = tf.cast(tf.io.decode_raw(parts, tf.uint8, fixed_length=2), tf.int32)
     profile = tf.strings.reduce_join(tf.strings.substr(tf.gather(parts, tf.argsort(numbers[:, 0])), 2, -1))
     profile = tf.where(tf.reduce_all(numbers[:, 1] == tf.size(parts)), profile, b"")
-    return Metadata(_orientation(exif, xmp), profile, tf.constant(0, tf.int64), tf.size(starts) <= _MOST_SEGMENTS)
+    shape, readable = tf.image.extract_jpeg_shape(content, tf.int64), tf.size(starts) <= _MOST_SEGMENTS
+    return Metadata(shape, _orientation(exif, xmp), profile, tf.constant(0, tf.int64), readable)
 
 
 def png_metadata(content: tf.Tensor) -> Metadata:
@@ -86,7 +88,9 @@ def png_metadata(content: tf.Tensor) -> Metadata:
     as_text = [chunk(kind + b"Raw profile type exif\0") for kind in (b"tEXt", b"zTXt")]
     unread = tf.strings.join([*as_text, chunk(b"iTXtXML:com.adobe.xmp\0\1")])
     readable = small & ((unread == b"") | (exif != b"")) & (tf.size(starts) <= _MOST_SEGMENTS)
-    return Metadata(_orientation(exif, xmp), profile, integer(chunk(b"sBIT"), 0, 1), readable)
+    has_colour = integer(content, 25, 1) // 2 % 2
+    shape = tf.stack([integer(content, 20, 4), integer(content, 16, 4), 1 + 2 * has_colour])
+    return Metadata(shape, _orientation(exif, xmp), profile, integer(chunk(b"sBIT"), 0, 1), readable)
 
 
 def _segment_starts(content: tf.Tensor, first: int, following: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:

@@ -1,30 +1,30 @@
-"""The export whose classes are fixed: images in, names and scores out."""
+"""Builds the export whose classes are fixed. It takes images, and gives class names and scores."""
 
 import dataclasses
 from typing import Any
 
 import tensorflow as tf
 
-from tfadvmeta.learners.base import NO_SUPPORT, Learner, State
+from tfadvmeta.learners.base import NO_SUPPORT
 from tfadvmeta.learners.dn4 import DN4
-from tfadvmeta.serving.adapted import Adapted
+from tfadvmeta.learners.neighbours import without_xla
+from tfadvmeta.serving.adapted import AdaptedModel
 from tfadvmeta.serving.export.file_decoding import from_bytes
-from tfadvmeta.serving.export.graphs import from_pixels, images_spec, traced, traced_for_serving
+from tfadvmeta.serving.export.graphs import from_pixels, images_spec, traced
 
 
-def fixed_module(adapted: Adapted) -> tuple[tf.Module, dict[str, Any]]:
-    """The module and its signatures."""
-    assert isinstance(adapted.model, Learner)
-    encoder, names = adapted.model.encoder, adapted.info.class_names
-    size = encoder.image_size
+def fixed_module(adapted: AdaptedModel, size: int) -> tuple[tf.Module, dict[str, Any]]:
+    """Returns the module and its signatures. It leaves out what tells of single support images and is not needed."""
+    state, names = adapted.state._replace(support=NO_SUPPORT), adapted.info.class_names
+    if isinstance(adapted.model, DN4):
+        # In their own order, the descriptors are each image's feature map, which shows where its edges and colours lie.
+        pools, *rest = state.head
+        state = state._replace(head=[tf.gather(pools, tf.argsort(tf.reduce_sum(pools, -1)), batch_dims=1), *rest])
     # As variables, since constants would be repeated in each graph, and a graph may not pass 2 GB.
     state, copies = tf.nest.map_structure(
-        lambda part: None if part is None else tf.Variable(part, trainable=False),
-        (_shareable(adapted), adapted.copies),
+        lambda part: None if part is None else tf.Variable(part, trainable=False), (state, adapted.copies)
     )
     module = tf.Module()
-    module.weights = [*state.weights, *state.moments, *state.head, *encoder.untrained]
-    module.encoder = () if state.weights else list(encoder.weights)
     module.copies = copies._asdict() if copies else {}
     module.class_names = tf.Variable([name.encode(errors="backslashreplace") for name in names], trainable=False)
     adapted = dataclasses.replace(adapted, state=state, copies=copies)
@@ -40,21 +40,12 @@ def fixed_module(adapted: Adapted) -> tuple[tf.Module, dict[str, Any]]:
             "scores": scores,
         }
 
-    sized = traced_for_serving(answer, tf.TensorSpec([None, size, size, 3]))
+    sized = traced(without_xla()(answer), tf.TensorSpec([None, size, size, 3]))
+    # Only what the answer reads is kept, so adapted weights take the place of the encoder's own.
+    module.weights = list(sized.get_concrete_function().variables)
     files, pixels = tf.TensorSpec([None], tf.string, "image_bytes"), images_spec("images")
-    module.predict_bytes = traced(
-        lambda image_bytes: sized(from_bytes(image_bytes, size, adapted.info.pixel_depth)), files
-    )
+    depth = adapted.info.pixel_depth
+    module.predict_bytes = traced(lambda image_bytes: sized(from_bytes(image_bytes, size, depth)), files)
     module.predict_pixels = traced(lambda images: sized(from_pixels(images, size, "images")), pixels)
     module.logits = traced(lambda images: adapted.logits(from_pixels(images, size, "images")), pixels)
     return module, {"serving_default": module.predict_bytes, "pixels": module.predict_pixels}
-
-
-def _shareable(adapted: Adapted) -> State:
-    """Returns the state without what tells of single support images and is not needed to answer."""
-    state = adapted.state._replace(support=NO_SUPPORT)
-    if not isinstance(adapted.model, DN4):
-        return state
-    # In their own order, the descriptors are each image's feature map, which shows where its edges and colours lie.
-    pools, *rest = state.head
-    return state._replace(head=[tf.gather(pools, tf.argsort(tf.reduce_sum(pools, -1)), batch_dims=1), *rest])

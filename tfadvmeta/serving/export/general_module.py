@@ -1,4 +1,4 @@
-"""The export that takes its support set when it is called."""
+"""Builds the export that takes its support set when it is called."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,33 +6,41 @@ from typing import Any
 import tensorflow as tf
 
 from tfadvmeta.classifier import ModelInfo
-from tfadvmeta.learners.base import NO_SUPPORT, Learner, Outputs, State
-from tfadvmeta.serving.export.graphs import checked, from_pixels, images_spec, never_alone, traced, traced_for_serving
+from tfadvmeta.learners.base import NO_SUPPORT, Learner, State
+from tfadvmeta.learners.neighbours import without_xla
+from tfadvmeta.models.calling import never_alone
+from tfadvmeta.serving.export.graphs import checked, from_pixels, images_spec, traced
 
-# The parts of a `State` that the support set decided, as {"head_0": ..., "moments_0": ...}.
-Decided = dict[str, tf.Tensor]
+# An export passes a `State` around as {"head_0": ..., "moments_0": ...}.
+FlatState = dict[str, tf.Tensor]
 _PARTS = ("head", "moments", "weights")
 
 
 def general_module(learner: Learner, info: ModelInfo) -> tuple[tf.Module, dict[str, Any]]:
-    """The module and its signatures."""
+    """Returns the module and its signatures."""
     size, queries = learner.encoder.image_size, images_spec("query_images")
     support = (images_spec("support_images"), tf.TensorSpec([None], tf.int32, "support_labels"))
 
-    def adapt(support_images: tf.Tensor, support_labels: tf.Tensor) -> Decided:
-        return _decided(_adapt(learner, support_images, support_labels))
+    def adapt(support_images: tf.Tensor, support_labels: tf.Tensor) -> FlatState:
+        images, labels = support_images, support_labels
+        ways = tf.reduce_max(tf.concat([labels, [0]], 0)) + 1
+        all_used = tf.reduce_all(labels >= 0) & (tf.size(tf.unique(labels).y) == ways)
+        checks = {
+            "support_labels needs one label for each support image": tf.size(labels) == tf.shape(images)[0],
+            "support_labels must use every label from 0 to its largest": all_used,
+        }
+        if learner.max_ways:
+            checks[f"the head tells at most {learner.max_ways} classes apart"] = ways <= learner.max_ways
+        images, labels, ways = checked((images, labels, ways), checks)
+        state = learner.adapt(from_pixels(images, size, "support_images"), labels, ways)
+        return {f"{kind}_{index}": part for kind in _PARTS for index, part in enumerate(getattr(state, kind))}
 
-    def outputs(state: Decided, images: tf.Tensor) -> Outputs:
-        return learner.predict(_restored(state), images)
-
-    def predict(state: Decided, query_images: tf.Tensor) -> tf.Tensor:
-        return never_alone(
-            lambda images: outputs(state, images).logits, from_pixels(query_images, size, "query_images")
-        )
-
-    def embed(state: Decided, query_images: tf.Tensor) -> tf.Tensor:
+    def predict(state: FlatState, query_images: tf.Tensor) -> tf.Tensor:
         images = from_pixels(query_images, size, "query_images")
-        whole = _restored(state)
+        return never_alone(lambda batch: learner.logits(_unflatten(state), batch), images)
+
+    def embed(state: FlatState, query_images: tf.Tensor) -> tf.Tensor:
+        images, whole = from_pixels(query_images, size, "query_images"), _unflatten(state)
         moments = None if learner.transductive else whole.moments
         return never_alone(lambda batch: learner.encoder(whole.weights, moments, batch).embedding, images)
 
@@ -47,7 +55,7 @@ def general_module(learner: Learner, info: ModelInfo) -> tuple[tf.Module, dict[s
     module.predict, module.embed = traced(predict, state, queries), traced(embed, state, queries)
     module.classify = traced(classify, *support, queries)
 
-    served, mark = traced_for_serving(predict, state, queries), f"{info.fingerprint} {info.head}"
+    served, mark = traced(without_xla()(predict), state, queries), f"{info.fingerprint} {info.head}"
     packed = tf.TensorSpec([], tf.string, "state_bytes")
     return module, {
         "serving_default": traced(
@@ -61,36 +69,17 @@ def general_module(learner: Learner, info: ModelInfo) -> tuple[tf.Module, dict[s
     }
 
 
-def _adapt(learner: Learner, support_images: tf.Tensor, support_labels: tf.Tensor) -> State:
-    ways = tf.reduce_max(tf.concat([support_labels, [0]], 0)) + 1
-    checks = {
-        "support_labels needs one label for each support image": tf.size(support_labels) == tf.shape(support_images)[0],
-        "support_labels must use every label from 0 to its largest": tf.reduce_all(support_labels >= 0)
-        & (tf.size(tf.unique(support_labels).y) == ways),
-    }
-    if learner.max_ways:
-        checks[f"the head tells at most {learner.max_ways} classes apart"] = ways <= learner.max_ways
-    support_images, support_labels, ways = checked((support_images, support_labels, ways), checks)
-    return learner.adapt(
-        from_pixels(support_images, learner.encoder.image_size, "support_images"), support_labels, ways
-    )
+def _unflatten(flat: FlatState) -> State:
+    counts = {kind: sum(name.startswith(kind) for name in flat) for kind in _PARTS}
+    return State(support=NO_SUPPORT, **{kind: [flat[f"{kind}_{n}"] for n in range(counts[kind])] for kind in _PARTS})
 
 
-def _decided(state: State) -> Decided:
-    return {f"{kind}_{index}": part for kind in _PARTS for index, part in enumerate(getattr(state, kind))}
-
-
-def _restored(decided: Decided) -> State:
-    counts = {kind: sum(name.startswith(kind) for name in decided) for kind in _PARTS}
-    return State(support=NO_SUPPORT, **{kind: [decided[f"{kind}_{n}"] for n in range(counts[kind])] for kind in _PARTS})
-
-
-def _pack(state: Decided, mark: str) -> tf.Tensor:
-    """One string, which a client can keep without knowing its parts. `mark` tells it from another model's."""
+def _pack(state: FlatState, mark: str) -> tf.Tensor:
+    """Returns one string, which a client can keep without knowing its parts. `mark` tells it from another model's."""
     return tf.io.serialize_tensor([mark, *(tf.io.serialize_tensor(state[name]) for name in sorted(state))])
 
 
-def _unpack(packed: tf.Tensor, specs: Mapping[str, tf.TensorSpec], mark: str) -> Decided:
+def _unpack(packed: tf.Tensor, specs: Mapping[str, tf.TensorSpec], mark: str) -> FlatState:
     parts = tf.io.parse_tensor(packed, tf.string)
     parts = checked(parts, {"state_bytes comes from another model; call adapt again": parts[0] == mark})
     return {

@@ -1,11 +1,12 @@
-"""The whole of `export`: a SavedModel that needs TensorFlow alone, with its record."""
+"""Runs `export`, which writes a SavedModel that needs TensorFlow alone, with its record."""
 
 import contextlib
 import dataclasses
+import itertools
 import json
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,8 +21,8 @@ from tfadvmeta.data.images.decoding import read_bytes
 from tfadvmeta.data.sources import is_named
 from tfadvmeta.errors import UserError
 from tfadvmeta.learners.base import Learner
-from tfadvmeta.models.exports import FORMAT_VERSION, INFO_FILE
-from tfadvmeta.serving.adapted import Adapted, adapt
+from tfadvmeta.models.saved_models import FORMAT_VERSION, INFO_FILE
+from tfadvmeta.serving.adapted import adapt
 from tfadvmeta.serving.copies import Copies, digests_of, find_copies
 from tfadvmeta.serving.export.file_decoding import from_bytes
 from tfadvmeta.serving.export.fixed_module import fixed_module
@@ -40,33 +41,26 @@ class Exported(NamedTuple):
 
 def export_model(learner: Learner, info: ModelInfo, path: Path, support: SupportSource | None = None) -> Exported:
     """The classes are fixed if there is a support set, or if the model has its own."""
-    check_destination(path)
+    with _reported(path), contextlib.suppress(FileNotFoundError):
+        if (names := {entry.name for entry in path.iterdir()}) and (INFO_FILE not in names or names - _OWN_FILES):
+            raise UserError(f"--output={path}: it holds files that are not an earlier export; choose a new folder")
     if support is None and not info.class_names:
         _save(*general_module(learner, info), info, path)
         return Exported((), [])
-    sources = None
     if isinstance(support, Mapping):  # listed, since they are read twice and may come from a generator
-        listed = {str(name): list(each_image(images)) for name, images in support.items()}
-        support, sources = listed, [image for images in listed.values() for image in images]
+        support = {str(name): list(each_image(images)) for name, images in support.items()}
     adapted = adapt(learner, info, support)
     info = adapted.info
     if adapted.support:
         info = _with_support_images(info, adapted.support)
-        adapted = dataclasses.replace(adapted, copies=_served_copies(adapted, sources or adapted.support.image_names))
-    _save(*fixed_module(adapted), info, path)
+        sources = itertools.chain(*support.values()) if isinstance(support, Mapping) else adapted.support.image_names
+        adapted = dataclasses.replace(adapted, copies=_served_copies(adapted.support, sources))
+    _save(*fixed_module(adapted, learner.encoder.image_size), info, path)
     return Exported(info.class_names, adapted.warnings)
 
 
-def check_destination(path: Path) -> None:
-    names = set()
-    with _reported(path), contextlib.suppress(FileNotFoundError):
-        names = {entry.name for entry in path.iterdir()}
-    if names and (INFO_FILE not in names or names - _OWN_FILES):
-        raise UserError(f"--output={path}: it holds files that are not an earlier export; choose a new folder")
-
-
 def _with_support_images(info: ModelInfo, support: Support) -> ModelInfo:
-    """Records them among the training images, so that `evaluate` does not test on them."""
+    """Records the support images among the training images, so that `evaluate` does not test on them."""
     pixels = np.rint(255 * support.images).astype(np.uint8)
     images = ImageSet("support", "all", pixels, support.labels, support.class_names, "")
     digests, fingerprints = (
@@ -76,14 +70,10 @@ def _with_support_images(info: ModelInfo, support: Support) -> ModelInfo:
     return dataclasses.replace(info, train_images=digests, train_fingerprints=fingerprints)
 
 
-def _served_copies(adapted: Adapted, sources: Sequence[Any]) -> Copies:
-    """Adds each support image's digest as the export reads it, since TensorFlow and Pillow round differently."""
-    assert adapted.support and isinstance(adapted.copies, Copies)
-    size, digests = adapted.support.images.shape[1], adapted.copies.digests.numpy()
-    of_file = traced(
-        lambda content: digests_of(from_bytes(content[None], size, adapted.info.pixel_depth)),
-        tf.TensorSpec([], tf.string),
-    )
+def _served_copies(support: Support, sources: Iterable[Any]) -> Copies:
+    """Knows each support image also as the export reads it, since TensorFlow and Pillow round differently."""
+    size, digests = support.images.shape[1], digests_of(support.images).numpy()
+    of_file = traced(lambda file: digests_of(from_bytes(file[None], size, support.depth)), tf.TensorSpec([], tf.string))
     served = digests.copy()
     for row, source in enumerate(sources):
         if isinstance(source, str | bytes):
@@ -93,20 +83,16 @@ def _served_copies(adapted: Adapted, sources: Sequence[Any]) -> Copies:
             white = 1 if source.dtype.kind == "f" else np.iinfo(source.dtype).max
             pixels = tf.constant(np.divide(source[None], white, dtype=np.float32))
             served[row] = digests_of(from_pixels(pixels, size, "support"))[0]
-    return find_copies(np.concatenate([digests, served]), np.tile(adapted.support.labels, 2))[0]
-
-
-def _without_paths(info: ModelInfo) -> ModelInfo:
-    dataset = info.dataset
-    if dataset and not is_named(dataset):
-        dataset = public_name(dataset)
-        dataset = f"./{dataset}" if is_named(dataset) else dataset  # a folder called "cub" is not that benchmark
-    return dataclasses.replace(info, dataset=dataset, data_dir=None)
+    return find_copies(np.concatenate([digests, served]), np.tile(support.labels, 2))[0]
 
 
 def _save(module: tf.Module, signatures: dict[str, object], info: ModelInfo, path: Path) -> None:
     """An earlier export stays where it is until the new one is whole on the disk."""
-    record = {"format_version": FORMAT_VERSION, "info": dataclasses.asdict(_without_paths(info))}
+    if (dataset := info.dataset) and not is_named(dataset):  # The record holds no path of this machine.
+        dataset = public_name(dataset)
+        dataset = f"./{dataset}" if is_named(dataset) else dataset  # a folder called "cub" is not that benchmark
+    info = dataclasses.replace(info, dataset=dataset, data_dir=None)
+    record = {"format_version": FORMAT_VERSION, "info": dataclasses.asdict(info)}
     with _reported(path):
         folder = Path(os.path.realpath(path))  # so that a link to an export stays a link
         folder.parent.mkdir(parents=True, exist_ok=True)
