@@ -89,7 +89,18 @@ class LoopbackTransport(Transport):
         if self._failure:
             raise WorkerLost(self._failure)
         with self._aborting_on_error():
-            return tf.constant((self._ask_chief if self.index else self._add_up)(vector.numpy()))
+            if self.index:
+                self._links[0].send(vector.numpy())
+                total = self._links[0].receive()
+                self._links[0].send(total[:0])  # The receipt.
+                return tf.constant(total)
+            links = [self._links[worker] for worker in sorted(self._links)]  # A fixed order rounds alike in every run.
+            total = sum((link.receive() for link in links), vector.numpy())
+            for link in links:
+                link.send(total)
+            for link in links:
+                link.receive()  # Without a receipt, the chief could exit and cut off a total that is still on its way.
+            return tf.constant(total)
 
     def abort(self, message: str) -> None:
         self._failure = message
@@ -103,21 +114,6 @@ class LoopbackTransport(Transport):
         except UserError as error:
             self.abort(str(error))
             raise
-
-    def _add_up(self, own: np.ndarray) -> np.ndarray:
-        links = [self._links[worker] for worker in sorted(self._links)]  # A fixed order rounds alike in every run.
-        total = sum((link.receive() for link in links), own)
-        for link in links:
-            link.send(total)
-        for link in links:
-            link.receive()  # Without a receipt, the chief could exit and cut off a total that is still on its way.
-        return total
-
-    def _ask_chief(self, own: np.ndarray) -> np.ndarray:
-        self._links[0].send(own)
-        total = self._links[0].receive()
-        self._links[0].send(total[:0])
-        return total
 
     def _call(self, worker: int) -> None:
         connection = socket.create_connection((_HOST, host_and_port(self.addresses[worker])[1]), _GREETING_SECONDS)

@@ -4,7 +4,6 @@ Every worker must make the same calls in the same order.
 """
 
 import base64
-import collections
 import contextlib
 import functools
 import io
@@ -100,7 +99,7 @@ class Cluster:
         """Yields (number, result) on every worker, in no set order. `functions` has one for each device in use."""
         waiting, alone = list(numbers), self.count == len(functions) == 1
         while waiting:
-            share = collections.deque(waiting[self.index :: self.count])
+            share = iter(waiting[self.index :: self.count])
             until = time.monotonic() + (0 if alone else ROUND_SECONDS)
             parts = self.in_parallel([functools.partial(_work, function, share, until) for function in functions])
             done = dict(pair for pairs in self.gather([pair for part in parts for pair in part]) for pair in pairs)
@@ -142,15 +141,13 @@ def _on(device: str, function: Callable[[], T]) -> T:
         return function()
 
 
-def _work(function: Callable[[int], T], share: collections.deque[int], until: float) -> list[tuple[int, T]]:
+def _work(function: Callable[[int], T], share: Iterator[int], until: float) -> list[tuple[int, T]]:
     """Takes numbers from `share`, which other threads use too, until the time is up. It takes one at least."""
-    done: list[tuple[int, T]] = []
-    while not done or time.monotonic() < until:
-        try:
-            number = share.popleft()
-        except IndexError:
-            break
+    done = []
+    for number in share:
         done.append((number, function(number)))
+        if time.monotonic() >= until:
+            break
     return done
 
 
@@ -162,6 +159,5 @@ def _encode(array: np.ndarray | np.generic) -> Any:
 
 
 def _decode(record: dict[str, Any]) -> Any:
-    if "__array__" not in record:
-        return record
-    return np.load(io.BytesIO(base64.b64decode(record["__array__"])), allow_pickle=False)
+    content = record.get("__array__")
+    return np.load(io.BytesIO(base64.b64decode(content)), allow_pickle=False) if content else record

@@ -41,21 +41,16 @@ def from_classify(classify: Classify) -> FunctionClassifier:
 
 
 def as_classifier(model: Any, gradient: Gradient | None = None) -> Classifier:
-    if all(hasattr(model, method) for method in ("adapt", "logits", "embed")):
-        return model
-    classify = getattr(model, "classify", model)
-    if not callable(classify):
-        raise UserError(f"model: expected a path, a Classifier or classify({', '.join(ARGUMENTS)}), not {type(model)}")
-    return from_callable(classify, gradient)
-
-
-def from_callable(classify: Classify, gradient: Gradient | None = None) -> FunctionClassifier:
-    """`classify(support_images, support_labels, query_images)` returns logits [queries, ways].
+    """Takes a `Classifier`, or `classify(support_images, support_labels, query_images)`, which returns logits.
 
     A `tf.function` is differentiated by TensorFlow. Any other callable is given NumPy arrays, and has gradients
     only through `gradient(support_images, support_labels, query_images, weights)`. That returns the gradient of
     `sum(weights * logits)` in the query images, or the pair (in the support images, in the query images).
     """
+    if all(hasattr(model, method) for method in ("adapt", "logits", "embed")):
+        return model
+    if not callable(classify := getattr(model, "classify", model)):
+        raise UserError(f"model: expected a path, a Classifier or classify({', '.join(ARGUMENTS)}), not {type(model)}")
     if gradient is None and isinstance(classify, tf.types.experimental.Callable):
         return from_classify(classify)
 
@@ -76,16 +71,13 @@ def from_callable(classify: Classify, gradient: Gradient | None = None) -> Funct
             raise ValueError(f"the gradient callable returned shape {pair[-1].shape} for images of {arrays[2].shape}")
         return pair
 
-    def differentiable(support_images: tf.Tensor, support_labels: tf.Tensor, query_images: tf.Tensor) -> tf.Tensor:
-        @tf.custom_gradient
-        def in_images(support: tf.Tensor, queries: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
-            def backward(weights: tf.Tensor) -> list[tf.Tensor]:
-                pair = tf.numpy_function(both_gradients, [support, support_labels, queries, weights], [tf.float32] * 2)
-                return [tf.ensure_shape(part, x.shape) for part, x in zip(pair, (support, queries), strict=True)]
+    @tf.custom_gradient
+    def differentiable(support: tf.Tensor, labels: tf.Tensor, queries: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        def backward(weights: tf.Tensor) -> tuple[tf.Tensor, None, tf.Tensor]:
+            pair = tf.numpy_function(both_gradients, [support, labels, queries, weights], [tf.float32] * 2)
+            return tf.ensure_shape(pair[0], support.shape), None, tf.ensure_shape(pair[1], queries.shape)
 
-            return forward(support, support_labels, queries), backward
-
-        return in_images(support_images, query_images)
+        return forward(support, labels, queries), backward
 
     return from_classify(differentiable)
 

@@ -60,7 +60,7 @@ class AdaptedModel:
 
 
 def adapt(model: Classifier, info: ModelInfo, source: SupportSource | None) -> AdaptedModel:
-    """`source` is None for a model that has classes of its own."""
+    """Adapts the model to the support set in `source`, which is None for a model that has classes of its own."""
     size, notes = info.image_size, []
     assert size
     if info.transductive:

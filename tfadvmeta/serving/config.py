@@ -1,4 +1,4 @@
-"""The settings of a prediction and of an export. Importing this does not import TensorFlow."""
+"""Holds the settings of a prediction and of an export. Importing this does not import TensorFlow."""
 
 from tfadvmeta.common.settings import Settings, setting
 from tfadvmeta.learners.config import HEADS

@@ -39,7 +39,7 @@ class Support(NamedTuple):
 
 
 def read_support(source: SupportSource, size: int) -> Support:
-    """Every image must be readable: a classifier that silently lacks some is not the one that was asked for."""
+    """Reads every image or raises, since a classifier that silently lacks some is not the one that was asked for."""
     notes: list[str] = []
     if isinstance(source, Mapping):
         place = "support"

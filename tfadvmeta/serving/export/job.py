@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import itertools
 import json
 import os
 import tempfile
@@ -40,21 +39,23 @@ class Exported(NamedTuple):
 
 
 def export_model(learner: Learner, info: ModelInfo, path: Path, support: SupportSource | None = None) -> Exported:
-    """The classes are fixed if there is a support set, or if the model has its own."""
+    """Writes the export. Its classes are fixed if there is a support set, or if the model has its own."""
     with _reported(path), contextlib.suppress(FileNotFoundError):
         if (names := {entry.name for entry in path.iterdir()}) and (INFO_FILE not in names or names - _OWN_FILES):
             raise UserError(f"--output={path}: it holds files that are not an earlier export; choose a new folder")
     if support is None and not info.class_names:
         _save(*general_module(learner, info), info, path)
         return Exported((), [])
+    sources = None
     if isinstance(support, Mapping):  # listed, since they are read twice and may come from a generator
-        support = {str(name): list(each_image(images)) for name, images in support.items()}
+        support = listed = {str(name): list(each_image(images)) for name, images in support.items()}
+        sources = [image for images in listed.values() for image in images]
     adapted = adapt(learner, info, support)
     info = adapted.info
     if adapted.support:
         info = _with_support_images(info, adapted.support)
-        sources = itertools.chain(*support.values()) if isinstance(support, Mapping) else adapted.support.image_names
-        adapted = dataclasses.replace(adapted, copies=_served_copies(adapted.support, sources))
+        copies = _served_copies(adapted.support, sources or adapted.support.image_names)
+        adapted = dataclasses.replace(adapted, copies=copies)
     _save(*fixed_module(adapted, learner.encoder.image_size), info, path)
     return Exported(info.class_names, adapted.warnings)
 
@@ -63,10 +64,8 @@ def _with_support_images(info: ModelInfo, support: Support) -> ModelInfo:
     """Records the support images among the training images, so that `evaluate` does not test on them."""
     pixels = np.rint(255 * support.images).astype(np.uint8)
     images = ImageSet("support", "all", pixels, support.labels, support.class_names, "")
-    digests, fingerprints = (
-        info.train_images + image_digests(images),
-        info.train_fingerprints + image_fingerprints(images),
-    )
+    digests = info.train_images + image_digests(images)
+    fingerprints = info.train_fingerprints + image_fingerprints(images)
     return dataclasses.replace(info, train_images=digests, train_fingerprints=fingerprints)
 
 
@@ -87,7 +86,7 @@ def _served_copies(support: Support, sources: Iterable[Any]) -> Copies:
 
 
 def _save(module: tf.Module, signatures: dict[str, object], info: ModelInfo, path: Path) -> None:
-    """An earlier export stays where it is until the new one is whole on the disk."""
+    """Writes the SavedModel and its record. An earlier export stays until the new one is whole on the disk."""
     if (dataset := info.dataset) and not is_named(dataset):  # The record holds no path of this machine.
         dataset = public_name(dataset)
         dataset = f"./{dataset}" if is_named(dataset) else dataset  # a folder called "cub" is not that benchmark
