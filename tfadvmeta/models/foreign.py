@@ -35,6 +35,8 @@ def from_classify(classify: Classify) -> FunctionClassifier:
 
     def logits(state: tuple[tf.Tensor, tf.Tensor], images: tf.Tensor) -> tf.Tensor:
         outputs = only_output(classify(*state, images))
+        if outputs.shape.rank is None:  # as from a NumPy callable; the attacks' loops need a rank
+            outputs = tf.reshape(outputs, [tf.shape(outputs)[0], -1])
         return outputs if outputs.dtype == tf.float32 else tf.cast(outputs, tf.float32)  # a cast drops Keras's logits
 
     return FunctionClassifier(logits)
