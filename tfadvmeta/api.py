@@ -24,8 +24,7 @@ from tfadvmeta.evaluation.result import Result
 from tfadvmeta.learners.base import Learner
 from tfadvmeta.learners.build import build_encoder, head_on
 from tfadvmeta.learners.config import ModelConfig
-from tfadvmeta.models.foreign import Classify, Gradient, as_classifier
-from tfadvmeta.models.keras_classifiers import from_keras_classifier
+from tfadvmeta.models.foreign import Classify, Gradient, as_classifier, from_keras_classifier
 from tfadvmeta.models.loading import describe_learner, load_learner, load_model
 from tfadvmeta.models.names import DEFAULT_MODEL
 from tfadvmeta.reports.config import CompareConfig
@@ -77,7 +76,7 @@ def evaluate(
 
     That is a `Classifier`, a function `classify(support_images, support_labels, query_images)`, or a Keras classifier
     whose classes `info.class_names` lists in the order of its outputs.
-    `models.foreign.from_callable` describes `gradient`. `info` names a model that is not given by its path.
+    `models.foreign.as_classifier` describes `gradient`. `info` names a model that is not given by its path.
     """
     if model is None or isinstance(model, str | Path):
         config = EvaluateConfig.of(config, settings | ({"model": model} if model else {}))

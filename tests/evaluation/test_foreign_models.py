@@ -7,7 +7,8 @@ from evaluation.toys import EPSILON, SIZE, Linear
 
 from tfadvmeta import evaluate as command
 from tfadvmeta.errors import UserError
-from tfadvmeta.models.foreign import ARGUMENTS, load_saved_model
+from tfadvmeta.models.foreign import ARGUMENTS
+from tfadvmeta.models.saved_models import load_saved_model
 
 IMAGES = [None, SIZE, SIZE, 3]
 SPECS = list(map(tf.TensorSpec, [IMAGES, [None], IMAGES], [tf.float32, tf.int32, tf.float32], ARGUMENTS))

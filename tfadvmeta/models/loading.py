@@ -11,8 +11,8 @@ from tfadvmeta.learners.base import Learner
 from tfadvmeta.learners.build import build_learner, head_on
 from tfadvmeta.models.checkpoints import FORMAT_VERSION
 from tfadvmeta.models.folder import ModelFolder
-from tfadvmeta.models.foreign import load_saved_model
 from tfadvmeta.models.names import model_folder
+from tfadvmeta.models.saved_models import load_saved_model
 
 
 def load_model(path: str | Path, head: str | None = None) -> tuple[Classifier, ModelInfo]:

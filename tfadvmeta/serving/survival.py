@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfadvmeta.evaluation.worst_case import WorstCase
-from tfadvmeta.serving.adapted import Adapted
+from tfadvmeta.serving.adapted import AdaptedModel
 from tfadvmeta.serving.copies import Copies, NearCopies
 
 
@@ -15,7 +15,7 @@ from tfadvmeta.serving.copies import Copies, NearCopies
 class _Answering:
     """A `Classifier` whose largest logit is the answer. "None of these" is one more class, and so a rival too."""
 
-    adapted: Adapted
+    adapted: AdaptedModel
     min_confidence: float
 
     def adapt(self, support_images: tf.Tensor, support_labels: tf.Tensor, ways: int) -> tf.Tensor:
@@ -34,7 +34,7 @@ class _Answering:
 
 
 class SurvivalCheck:
-    def __init__(self, adapted: Adapted, epsilon: float, min_confidence: float) -> None:
+    def __init__(self, adapted: AdaptedModel, epsilon: float, min_confidence: float) -> None:
         self._adapted, self._epsilon, ways = adapted, epsilon, len(adapted.info.class_names) + bool(min_confidence)
         self._attack = WorstCase(_Answering(adapted, min_confidence), adapted.info, ways, epsilon)
 
