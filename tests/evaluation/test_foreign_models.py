@@ -7,7 +7,8 @@ from evaluation.toys import EPSILON, SIZE, Linear
 
 from tfadvmeta import evaluate as command
 from tfadvmeta.errors import UserError
-from tfadvmeta.models.foreign import ARGUMENTS, load_saved_model
+from tfadvmeta.models.foreign import ARGUMENTS
+from tfadvmeta.models.saved_models import load_saved_model
 
 IMAGES = [None, SIZE, SIZE, 3]
 SPECS = list(map(tf.TensorSpec, [IMAGES, [None], IMAGES], [tf.float32, tf.int32, tf.float32], ARGUMENTS))
@@ -64,6 +65,12 @@ def test_callables_get_the_white_box_attacks(evaluate, expected):
     settings = {"attack": "margin", "checks": False}
     assert evaluate(tf.function(classify_in_tensorflow), **settings)["robust"] == expected
     assert evaluate(classify_in_numpy, gradient=gradient_in_numpy, **settings)["robust"] == expected
+
+
+@pytest.mark.parametrize("attack", ["worst", "autoattack"])
+def test_every_search_runs_on_a_model_with_no_static_shapes(evaluate, expected, attack):
+    result = evaluate(classify_in_numpy, gradient=gradient_in_numpy, attack=attack, checks=False, square_queries=5)
+    assert result["robust"][0]["accuracy"] == expected[0]["accuracy"]
 
 
 def test_without_gradients_square_runs_and_the_result_says_so(evaluate, expected):
