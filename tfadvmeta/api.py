@@ -53,9 +53,12 @@ def finetune(model: str | Path | None = None, *, config: FinetuneConfig | None =
     return run_finetuning(FinetuneConfig.of(config, settings | ({"model": model} if model else {})))
 
 
-def load(model: str | Path, head: str | None = None) -> Classifier:
-    """Loads what `--model` takes. Use it as `logits(adapt(support_images, support_labels, ways), images)`."""
-    return load_model(model, head)[0]
+def load(model: str | Path, head: str | None = None, image_size: int | None = None) -> Classifier:
+    """Loads what `--model` takes. Use it as `logits(adapt(support_images, support_labels, ways), images)`.
+
+    `image_size` is for a pretrained encoder, which otherwise takes the size that it was trained at.
+    """
+    return load_model(model, head, image_size)[0]
 
 
 def with_head(encoder: keras.Model, head: str = "prototypes", image_size: int | None = None) -> Learner:
@@ -110,7 +113,7 @@ def predictor(
     """Adapts once to `support`: a folder, a manifest or {class name: images}. An ordinary classifier takes none."""
     settings = {"head": head, "min_confidence": min_confidence, "epsilon": epsilon, "image_size": image_size}
     config = PredictConfig.of(None, settings)
-    loaded, info = _described(model, head) if isinstance(model, Learner) else load_model(model, head)
+    loaded, info = _described(model, head) if isinstance(model, Learner) else load_model(model, head, config.image_size)
     return make_predictor(loaded, info, support, config)
 
 

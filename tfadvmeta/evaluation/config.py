@@ -51,7 +51,10 @@ def require_episode_fits(ways: int, shots: int, queries: int, image_size: int) -
 
 class EvaluateConfig(Settings, frozen=True):
     model: str | None = setting(
-        None, "The model to test: a run or model folder, a SavedModel, or robust_cifar_fs.", main=True, path=True
+        None,
+        "The model: a run or model folder, a SavedModel, robust_cifar_fs, or hf://owner/name.",
+        main=True,
+        path=True,
     )
     head: str | None = setting(None, "A few-shot head that replaces the model's own on its encoder.", choices=HEADS)
     dataset: tuple[str, ...] = setting(

@@ -136,6 +136,7 @@ class Evaluator(CheckedModel):
             "name": self.test_set.image_set.name,
             "note": self.test_set.image_set.note,
             "remarks": self.test_set.remarks,
+            **({"pretrained": self.info.pretrained} if self.info.pretrained else {}),
             **summaries.figures(self.test_set, records, self.epsilons),
             "warnings": [{"code": c.code, "message": c.message()} for c in checks.values() if not c.passed],
             "protocol": self.protocol(),

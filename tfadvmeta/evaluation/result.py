@@ -222,6 +222,7 @@ class DatasetResult(Summary):
     per_class: list[ClassResult]
     interval: NotRequired[Literal["episodes", "images", "reused images"]]  # what it is over; format 1 lacks it
     remarks: NotRequired[list[str]]  # what was chosen or left out, in sentences
+    pretrained: NotRequired[str]  # the model that the encoder began as: say so beside the figures
     per_query: NotRequired[PerQuery]  # where the interval is over reused images
     corruptions: NotRequired[Corruptions]
     analysis: NotRequired[Analysis]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeAlias
 
 import keras
 
@@ -18,7 +19,7 @@ from tfadvmeta.learners.dn4 import DN4
 from tfadvmeta.learners.linear import Linear
 from tfadvmeta.learners.maml import Maml
 
-Backbone = keras.Model | Pretrained  # a network that is not built from the settings alone
+Backbone: TypeAlias = keras.Model | Pretrained  # a network that is not built from the settings alone
 
 _CLOSED_FORM: dict[str, Callable[..., Learner]] = {"prototypes": Prototypes, "ridge": Ridge, "cosine": Cosine}
 

@@ -103,6 +103,11 @@ def _caveats(dataset: DatasetResult) -> Iterator[str]:
     name, note, attack = dataset["name"], dataset["note"], dataset["protocol"]["threat"]["attack"]
     if note:
         yield f"This is not the whole standard {name} ({note}), so these figures do not compare with published ones."
+    if source := dataset.get("pretrained"):
+        yield (
+            f"The encoder is pretrained ({source}), perhaps on these very classes and images, so these figures do "
+            "not compare with those of models that were trained from scratch."
+        )
     if "interval" not in dataset and not is_named(name):
         yield (
             f"An earlier release measured {name}, and did not record which images it drew. Its intervals "

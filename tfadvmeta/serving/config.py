@@ -10,12 +10,16 @@ _HEAD_HELP = "A few-shot head that replaces the model's own on its encoder."
 
 class PredictConfig(Settings, frozen=True):
     images: tuple[str, ...] = setting((), "The image files and folders to classify. They need no flag's name.")
-    model: str = setting(DEFAULT_MODEL, "The model: a run or model folder, or a SavedModel.", main=True, path=True)
+    model: str = setting(
+        DEFAULT_MODEL, "The model: a run or model folder, a SavedModel, or hf://owner/name.", main=True, path=True
+    )
     support: str | None = setting(
         None, "The labelled photos: a folder of class folders, or a CSV manifest.", main=True, path=True
     )
     head: str | None = setting(None, _HEAD_HELP, choices=HEADS, main=True)
-    image_size: int | None = setting(None, "The images' side, for a SavedModel that does not say.", low=1, high=1024)
+    image_size: int | None = setting(
+        None, "The images' side, for a pretrained encoder or a SavedModel that does not say.", low=1, high=1024
+    )
     min_confidence: float = setting(0.0, 'Answer "none of these" below this confidence.', low=0, high=1, main=True)
     epsilon: float | None = setting(
         None, "Check whether each answer survives an attack of this radius, such as 8/255.", low=0, high=1, main=True
@@ -27,7 +31,9 @@ class PredictConfig(Settings, frozen=True):
 
 
 class ExportConfig(Settings, frozen=True):
-    model: str | None = setting(None, "The model: a run or model folder, or robust_cifar_fs.", main=True, path=True)
+    model: str | None = setting(
+        None, "The model: a run or model folder, robust_cifar_fs, or hf://owner/name.", main=True, path=True
+    )
     output: str | None = setting(
         None, "The SavedModel's folder, which is new, empty, or an earlier export.", main=True, path=True
     )

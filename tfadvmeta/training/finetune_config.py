@@ -15,7 +15,9 @@ def _changed(name: str, **changes: Any) -> Any:
 
 
 class FinetuneConfig(TrainConfig, frozen=True):
-    model: str | None = setting(None, "The model whose encoder is fine-tuned, such as a run.", main=True, path=True)
+    model: str | None = setting(
+        None, "The model whose encoder is fine-tuned: a run, a model or hf://owner/name.", main=True, path=True
+    )
     epochs: float = setting(110.0, "The number of passes over the training images.", low=0, high=100_000, main=True)
     steps: int = _changed("steps", default=0, help="The number of optimizer updates, in place of --epochs.", low=0)
     linear_only: bool = _changed("linear_only", main=True)

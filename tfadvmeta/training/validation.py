@@ -11,7 +11,7 @@ from tfadvmeta.attacks.scores import NEAREST_RIVAL
 from tfadvmeta.classifier import Classifier
 from tfadvmeta.cluster.workers import Cluster
 from tfadvmeta.data.batches import ImageBatches
-from tfadvmeta.data.episodes import EpisodeSampler
+from tfadvmeta.data.episodes import EpisodesInTurn
 from tfadvmeta.evaluation.robustness.progress import AttackProgress
 from tfadvmeta.evaluation.robustness.target_model import AdaptedEpisode, TargetModel
 from tfadvmeta.evaluation.statistics.metrics import ci95
@@ -35,7 +35,7 @@ class Validator:
     It traces once, and reads the classifier's variables as they are at each call.
     """
 
-    def __init__(self, classifier: Classifier, sampler: EpisodeSampler | ImageBatches, epsilon: float) -> None:
+    def __init__(self, classifier: Classifier, sampler: EpisodesInTurn | ImageBatches, epsilon: float) -> None:
         self._sampler, self._epsilon = sampler, epsilon
         self._target_model = TargetModel(classifier, sampler[0], whole_batch=getattr(classifier, "transductive", False))
 

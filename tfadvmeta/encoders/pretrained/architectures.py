@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import pydantic
+
 from tfadvmeta.encoders.pretrained.convnext import ConvNext
 from tfadvmeta.encoders.pretrained.resnet import ResNet
 from tfadvmeta.encoders.pretrained.vit import Vit
@@ -30,6 +32,15 @@ class Architecture(NamedTuple):
     image_size: int
     mean: tuple[float, ...]
     deviation: tuple[float, ...]
+
+
+def checked(fields: Mapping[str, Any]) -> Architecture:
+    """Raises KeyError or ValueError unless `fields`, which come from a file, describe a network."""
+    architecture = pydantic.TypeAdapter(Architecture).validate_python([fields[name] for name in Architecture._fields])
+    network = pydantic.TypeAdapter(FAMILIES[architecture.family]).validate_python(architecture.options)
+    if isinstance(network, Vit) and (min(network[:6]) < 1 or network.width % network.heads):
+        raise ValueError("the heads do not divide the width")
+    return architecture
 
 
 def read_architecture(config: Mapping[str, Any], preprocessor: Mapping[str, Any]) -> Architecture:

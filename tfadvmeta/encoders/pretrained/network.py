@@ -4,12 +4,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import keras
-import pydantic
 
 from tfadvmeta.common.files import public_name
 from tfadvmeta.encoders.encoder import Network
 from tfadvmeta.encoders.preprocessing import Preprocessing
-from tfadvmeta.encoders.pretrained.architectures import FAMILIES, Architecture, read_architecture
+from tfadvmeta.encoders.pretrained.architectures import FAMILIES, Architecture, checked, read_architecture
 from tfadvmeta.encoders.pretrained.hub import find_file, read_config
 from tfadvmeta.encoders.pretrained.weights import load_weights
 from tfadvmeta.errors import UserError
@@ -26,9 +25,11 @@ class Pretrained(NamedTuple):
         config = read_config(_required(source, "config.json"))
         preprocessor = read_config(_required(source, "preprocessor_config.json")) if "model_type" in config else {}
         try:
-            architecture = read_architecture(config, preprocessor)
+            architecture = checked(read_architecture(config, preprocessor)._asdict())
         except KeyError as error:
             raise UserError(f"{source}: its configuration lacks {error}") from None
+        except (TypeError, ValueError):
+            raise UserError(f"{source}: the sizes in its config.json do not describe a network") from None
         except LookupError as error:
             raise UserError(
                 f"{source}: {error} is not built here; plain ViT, DINOv2, ResNet and ConvNeXt are"
@@ -38,10 +39,7 @@ class Pretrained(NamedTuple):
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Pretrained":
         """Reads what `as_record` returned. Raises KeyError or ValueError for anything else."""
-        source, fields = record["source"], {name: record[name] for name in Architecture._fields}
-        architecture = pydantic.TypeAdapter(Architecture).validate_python(fields)
-        pydantic.TypeAdapter(FAMILIES[architecture.family]).validate_python(architecture.options)
-        return cls(str(source), architecture)
+        return cls(str(record["source"]), checked(record))
 
     def as_record(self) -> dict[str, Any]:
         return {"source": self.name, **self.architecture._asdict()}
