@@ -98,8 +98,8 @@ class Evaluator(CheckedModel):
             "sampling": self.test_set.sampling(),
             "threat": {
                 "attack": self.plan.attack,
-                "norm": config.norm,
-                "target": config.target,
+                "norm": config.norm,  # type: ignore[typeddict-item]
+                "target": config.target,  # type: ignore[typeddict-item]
                 "attack_steps": config.attack_steps,
                 "step_size": config.step_size,
                 "square_queries": config.square_queries,
