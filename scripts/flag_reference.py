@@ -1,67 +1,70 @@
-"""Writes docs/flags.md from the commands' settings classes: python scripts/flag_reference.py"""
+"""Writes docs/reference/flags.md from the commands' settings classes: python scripts/flag_reference.py"""
 
 import importlib
 import re
 from pathlib import Path
-from typing import Any
+
+from pydantic.fields import FieldInfo
 
 from tfadvmeta.__main__ import JOBS
 from tfadvmeta.common.settings import Settings, declared
 
-PAGE = Path(__file__).resolve().parents[1] / "docs" / "flags.md"
+PAGE = Path(__file__).resolve().parents[1] / "docs" / "reference" / "flags.md"
 INTRODUCTION = """\
 # Flags
 
-`python scripts/flag_reference.py` writes this page from the code. `--help` lists a command's main flags, which are
-bold here, and `--helpfull` all of them. The functions of `tfadvmeta.api` take them as keyword arguments.
+`python scripts/flag_reference.py` writes this page from the code. Each flag is shown with its default, if it has a
+fixed one, and the main flags are bold. The functions of `tfadvmeta.api` take the flags as keywords.
 
 Numbers may be fractions, such as `8/255`. Lists are separated by commas. A switch is `--name` or `--noname`.
 
-`--flagfile=FILE` reads flags from a file, and `--preset=NAME` from `flags/NAME.cfg`. Typed flags win over both. A
-flagfile has one `--name=value` on each line, with quotes if you like, and comments after `#` or `//`. It may name
-another flagfile, relative to itself, whose flags its own then override.
+`--flagfile=FILE` reads a UTF-8 file with one flag on each line and comments after `#`. It may name another flagfile,
+relative to itself. `--preset=NAME` reads the package's `flags/NAME.cfg`. Typed flags win over both.
 """
+CHOICES_LISTED_IN = {
+    ("train", "method"): "methods.md",
+    ("train", "learner"): "methods.md#learners-and-backbones",
+    ("evaluate", "attack"): "evaluation.md#attacks",
+}
 
 
 def page() -> str:
     return "\n".join([INTRODUCTION, *map(_section, JOBS)])
 
 
-def _section(command: str) -> str:
-    module = importlib.import_module(f"tfadvmeta.{command}")
-    (kind,) = (value for value in vars(module).values() if isinstance(value, type) and issubclass(value, Settings))
-    usage = str(module.__doc__).strip()
-    fields, title = kind.model_fields, ""
-    if command == "finetune":  # which would otherwise repeat fifty rows
-        shared = importlib.import_module("tfadvmeta.train").TrainConfig.model_fields
-        fields = {name: field for name, field in fields.items() if repr(field) != repr(shared.get(name))}
-        title = "It takes every flag of [train](#train) too. These are its own, or differ.\n\n"
-    names = sorted(fields, key=lambda name: (not declared(fields[name])["main"], name))
-    table = [
-        "| Flag | Default | Values | Meaning |",
-        "|---|---|---|---|",
-        *(_row(name, fields[name]) for name in names),
-    ]
-    return "\n".join([f"## {command}", "", "```text", usage, "```", "", title + "\n".join(table), ""])
+def settings_of(job: str) -> dict[str, FieldInfo]:
+    values = vars(importlib.import_module(f"tfadvmeta.{job}")).values()
+    (kind,) = (value for value in values if isinstance(value, type) and issubclass(value, Settings))
+    return kind.model_fields
 
 
-def _row(name: str, field: Any) -> str:
-    flag = f"**`--{name}`**" if declared(field)["main"] else f"`--{name}`"
-    default = "" if field.default in (None, "", ()) else f"`{_shown(field.default)}`"
-    meaning = re.sub(r"[|<*\\]", r"\\\g<0>", field.description)
-    return f"| {flag} | {default} | {_values(field)} | {meaning} |"
+def _section(job: str) -> str:
+    fields, lines = settings_of(job), [f"## {job}", ""]
+    if job != "finetune":
+        names = sorted(fields, key=lambda name: (not declared(fields[name])["main"], name))
+        return "\n".join([*lines, *(_item(job, name, fields[name]) for name in names), ""])
+    shared = settings_of("train")
+    changed = [name for name in sorted(shared) if shared[name].default != fields[name].default]
+    defaults = ", ".join(f"`{_with_default(name, fields[name])}`" for name in changed)
+    lines += [f"It takes the flags of [train](#train), with these defaults: {defaults}. It adds its own:", ""]
+    return "\n".join([*lines, *(_item(job, name, fields[name]) for name in fields if name not in shared), ""])
 
 
-def _values(field: Any) -> str:
-    low, high, choices = (declared(field)[key] for key in ("low", "high", "choices"))
-    if choices:
-        return ", ".join(f"`{choice}`" for choice in choices)
-    if high is None:
-        return "" if low is None else f"{_shown(low)} or more"
-    return f"up to {_shown(high)}" if low is None else f"{_shown(low)} to {_shown(high)}"
+def _item(job: str, name: str, field: FieldInfo) -> str:
+    flag = f"`{_with_default(name, field)}`"
+    text = re.sub(r"[<*\\]", r"\\\g<0>", str(field.description))
+    if link := CHOICES_LISTED_IN.get((job, name)):
+        text += f" ([choices]({link}))"
+    elif choices := declared(field)["choices"]:
+        text += f" ({', '.join(f'`{choice}`' for choice in choices)})"
+    return f"- **{flag}**: {text}" if declared(field)["main"] else f"- {flag}: {text}"
 
 
-def _shown(value: Any) -> str:
+def _with_default(name: str, field: FieldInfo) -> str:
+    return f"--{name}" if field.default in (None, "", ()) else f"--{name}={_shown(field.default)}"
+
+
+def _shown(value: object) -> str:
     if isinstance(value, tuple):
         return ",".join(map(_shown, value))
     if isinstance(value, float):

@@ -10,7 +10,7 @@ cat <<'NEXT'
 Next, from the repository's folder:
   source .venv/bin/activate
   tensorboard --logdir=runs                                                    # the training curves
-  python -m tfadvmeta.evaluate --model=runs/quickstart --report=report.html    # the attacks, in pictures
-  python -m tfadvmeta.export --model=runs/quickstart --output=runs/saved       # a SavedModel
-  python -m tfadvmeta.train --dataset=YOUR_CLASS_FOLDERS --run_dir=runs/mine   # your own images
+  tfadvmeta evaluate --model=runs/quickstart --report=report.html    # the attacks, in pictures
+  tfadvmeta export --model=runs/quickstart --output=runs/saved       # a SavedModel
+  tfadvmeta train --dataset=YOUR_CLASS_FOLDERS --run_dir=runs/mine   # your own images
 NEXT

@@ -1,22 +1,23 @@
 """The manual's commands and examples run as written, at tiny sizes, and its links and flag reference are current."""
 
-import importlib
+import json
 import re
 import runpy
 import shlex
-import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from test_paper_commands import CIFAR10, write_classes
+from test_paper_commands import CIFAR10, flags_of, write_classes
 
 from tfadvmeta import api
+from tfadvmeta.__main__ import JOBS, main
 from tfadvmeta.data.benchmarks.registry import BENCHMARKS
 from tfadvmeta.objectives.methods import METHODS
 from tfadvmeta.objectives.terms import TERMS
 
 ROOT = Path(__file__).resolve().parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 _TRAINING = {"steps": 1, "tasks_per_step": 1, "batch_size": 4, "attack_steps": 1, "validate_every": 0, "quiet": True}
 TINY = {
     "train": _TRAINING | {"backbone": "conv4", "width": 2, "image_size": 16, "shots": 1, "queries": 1},
@@ -27,6 +28,7 @@ FEW_EPISODES = {"episodes": 2, "ways": 2, "shots": 1, "queries": 1}
 
 
 def blocks(page):
+    """Leaves out blocks marked `py`, which need another framework."""
     return re.findall(r"```(bash|python)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
@@ -35,9 +37,9 @@ def workplace(tmp_path, monkeypatch):
     """The folders that the pages speak of."""
     monkeypatch.chdir(tmp_path)
     random = np.random.default_rng(0)
-    for name in ("fc100", "cifar_fs", "cub"):
+    for name in ("fc100", "cifar_fs", "cub", "mini_imagenet", "flower", "eurosat"):
         for split, classes in BENCHMARKS[name].splits.items():
-            write_classes(tmp_path / "DIR" / name / split, classes[:5], 2, random)
+            write_classes(tmp_path / "DIR" / name / split, [c for c in classes if "/" not in c][:5], 2, random)
     for split in ("train", "test"):
         write_classes(tmp_path / "DIR" / "cifar10" / split, CIFAR10[:2], 3, random)
     write_classes(tmp_path / "archive", [f"part {letter}" for letter in "abcdefghij"], 2, random)
@@ -48,26 +50,29 @@ def workplace(tmp_path, monkeypatch):
 
 def run_command(line, ordinary):
     """`ordinary` gathers the runs that are ordinary classifiers, which take no episodes."""
-    module, *arguments = shlex.split(line, comments=True)[2:]
-    job, flags = module.removeprefix("tfadvmeta."), dict(argument.partition("=")[::2] for argument in arguments)
-    if flags.get("--run_dir") == "RUN":  # a placeholder, which stands for a new folder each time
-        shutil.rmtree("RUN", ignore_errors=True)
+    job, *arguments = shlex.split(line, comments=True)[1:]
+    flags = flags_of(arguments)
     if job == "finetune":
-        ordinary.add(flags["--run_dir"])
-    tiny = TINY.get(job, {}) | (FEW_EPISODES if job == "evaluate" and flags["--model"] not in ordinary else {})
-    if "--init_from" in flags:  # which brings its own architecture
+        ordinary.add(flags["run_dir"])
+    tiny = TINY.get(job, {}) | (FEW_EPISODES if job == "evaluate" and flags["model"] not in ordinary else {})
+    if "init_from" in flags:  # which brings its own architecture
         tiny = {name: value for name, value in tiny.items() if name not in ("backbone", "width", "image_size")}
-    shrunk = [*arguments, *(f"--{name}={value}" for name, value in tiny.items())]
-    assert importlib.import_module(module).main(shrunk) == 0, line
+    assert main([job, *arguments, *(f"--{name}={value}" for name, value in tiny.items())]) == 0, line
 
 
 def run_python(block, names):
-    def shrunk(job, tiny):
-        return lambda *arguments, **settings: job(*arguments, **settings | tiny)
+    real_train, real_evaluate = api.train, api.evaluate
+
+    def train(*arguments, **settings):
+        own = {name: settings[name] for name in settings.keys() & {"backbone"}}
+        return real_train(*arguments, **settings | TINY["train"] | (own and own | {"image_size": 28}))
+
+    def evaluate(*arguments, **settings):
+        return real_evaluate(*arguments, **settings | TINY["evaluate"] | ({} if "info" in settings else FEW_EPISODES))
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(api, "train", shrunk(api.train, TINY["train"]))
-        patch.setattr(api, "evaluate", shrunk(api.evaluate, TINY["evaluate"] | FEW_EPISODES))
+        patch.setattr(api, "train", train)
+        patch.setattr(api, "evaluate", evaluate)
         exec(block, names)
 
 
@@ -79,35 +84,53 @@ def follow(page):
             run_python(block, names)
             continue
         for line in block.replace("\\\n", "").splitlines():
-            if line.startswith("python -m tfadvmeta."):
+            if line.startswith("tfadvmeta "):
                 run_command(line, ordinary)
     return names
 
 
+def warning_codes(result):
+    return [warning["code"] for warning in result["warnings"]]
+
+
 @pytest.mark.slow
-def test_the_researchers_page(workplace):
-    assert follow("docs/researcher.md")["result"]["episodes"] == 2
+def test_the_readme(workplace, capsys):
+    follow("README.md")
+    assert (workplace / "saved" / "saved_model.pb").exists()
+    assert "paper: MAVRL" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_the_researchers_tutorial(workplace):
+    assert follow("docs/tutorials/researcher.md")["result"]["episodes"] == 2
     assert "<html" in (workplace / "mdat.html").read_text()
 
 
 @pytest.mark.slow
-def test_the_engineers_page(workplace):
-    assert follow("docs/engineer.md")["answer"].label in ("heron", "egret")
+def test_the_engineers_tutorial(workplace):
+    assert follow("docs/tutorials/engineer.md")["answer"].label in ("heron", "egret")
     assert len((workplace / "labels.csv").read_text().splitlines()) == 3
     assert (workplace / "saved" / "saved_model.pb").exists()
-    assert follow("docs/predict.md")["answer"].label in ("dark", "light")
 
 
 @pytest.mark.slow
-def test_the_auditors_page(workplace):
-    assert "no_gradients" in [warning["code"] for warning in follow("docs/auditor.md")["result"]["warnings"]]
+def test_the_auditors_tutorial(workplace):
+    follow("docs/tutorials/auditor.md")
     assert "<html" in (workplace / "audit.html").read_text()
+
+
+@pytest.mark.slow
+def test_evaluating_someone_elses_model(workplace):
+    names = follow("docs/how_to/audit.md")
+    assert "no_gradients" in warning_codes(names["black_box"])
+    assert names["result"]["episodes"] == 10  # an ordinary classifier meets each photo once
+    assert np.abs(names["attacked"] - names["images"]).max() == pytest.approx(8 / 255, abs=1e-6)
 
 
 @pytest.mark.slow
 def test_adding_a_method(workplace):
     try:
-        assert follow("docs/adding_a_method.md")["result"]["episodes"] == 2
+        assert follow("docs/how_to/add_a_method.md")["result"]["episodes"] == 2
     finally:
         METHODS.pop("anchored", None)
         TERMS.pop("drift", None)
@@ -116,29 +139,41 @@ def test_adding_a_method(workplace):
 
 
 @pytest.mark.slow
-def test_training_without_episodes(workplace):
-    follow("docs/whole_class.md")
-    assert (workplace / "SAVED" / "saved_model.pb").exists()
+def test_training(workplace):
+    assert follow("docs/how_to/train.md")["result"]["episodes"] == 2
+    assert (workplace / "runs" / "own" / "backbone.keras").exists()
 
 
 @pytest.mark.slow
-def test_the_readme(workplace):
-    shutil.copy(ROOT / "tests" / "stored" / "format1" / "result.json", "other.json")
-    shutil.copytree("archive", "photos", dirs_exist_ok=True)
-    follow("README.md")
-    assert (workplace / "SAVED" / "saved_model.pb").exists()
-
-
-@pytest.mark.slow
-def test_python_examples(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    for page in ("data", "training", "export"):
-        for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text(), re.DOTALL):
-            exec(block, names)
-    assert names["episode"].query_images.shape == (75, 28, 28, 3)
-    assert names["result"]["episodes"] == 2
+def test_exporting(workplace):
+    names = follow("docs/how_to/export.md")
+    assert names["answer"]["label"][0].numpy() in (b"heron", b"egret")
     assert names["logits"].shape == (4, 3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("page", "method"), [("docs/how_to/workers.md", "mavrl"), ("docs/model_card.md", "taught")])
+def test_the_pages_that_train_a_preset(workplace, page, method):
+    follow(page)
+    assert json.loads((workplace / "RUN" / "config.json").read_text())["training"]["method"] == method
+
+
+@pytest.mark.slow
+def test_the_results_page(workplace, capsys):
+    follow("docs/results.md")
+    assert "eurosat" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_the_reference_pages(workplace):
+    assert follow("docs/reference/data.md")["episode"].query_images.shape == (75, 28, 28, 3)
+    assert follow("docs/reference/predict.md")["answer"].label in ("dark", "light")
+
+
+def test_every_page_with_examples_is_followed():
+    with_examples = {page.relative_to(ROOT).as_posix() for page in PAGES if blocks(page)}
+    followed = set(re.findall(r'"([\w/]+\.md)"', Path(__file__).read_text()))
+    assert {page for page in with_examples - followed if Path(page).stem != "papers"} == set()  # it has its own tests
 
 
 def test_links_lead_somewhere():
@@ -150,15 +185,15 @@ def test_links_lead_somewhere():
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
         return anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    pages = [*PAGES, ROOT / "CHANGELOG.md"]
     links = [(page, link) for page in pages for link in re.findall(r"\]\((?!http)([^)]+)", page.read_text())]
     assert links
     assert [(page.name, link) for page, link in links if not exists(page, link)] == []
+    listed = {ROOT / link.partition("#")[0] for page, link in links if page == PAGES[0]}
+    assert set(PAGES[1:]) <= listed
 
 
 def test_flag_reference_is_current():
     script = runpy.run_path(str(ROOT / "scripts" / "flag_reference.py"))
     assert script["PAGE"].read_text("utf-8") == script["page"](), "run python scripts/flag_reference.py"
-    assert set(script["COMMANDS"]) == {
-        path.stem for path in (ROOT / "tfadvmeta").glob("*.py") if "command.run(" in path.read_text()
-    }
+    assert set(JOBS) == {path.stem for path in (ROOT / "tfadvmeta").glob("*.py") if "command.run(" in path.read_text()}

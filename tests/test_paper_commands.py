@@ -1,27 +1,39 @@
-"""Every command of docs/papers.md runs, at a tiny size, on made-up images under the benchmarks' names."""
+"""The commands of docs/how_to/papers.md do what they say, at a tiny size, on made-up images named like benchmarks."""
 
 import collections
-import importlib
+import csv
+import json
 import re
 import subprocess
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from tfadvmeta.__main__ import main
 from tfadvmeta.data.benchmarks.registry import BENCHMARKS
+from tfadvmeta.objectives.methods import METHODS
 
-PAGE = (Path(__file__).resolve().parents[1] / "docs" / "papers.md").read_text()
+PAGE = (Path(__file__).resolve().parents[1] / "docs" / "how_to" / "papers.md").read_text()
 SECTIONS = {text.partition("\n")[0]: text for text in PAGE.split("\n## ")[1:]}
 _TRAINING = ["--steps=1", "--tasks_per_step=1", "--batch_size=4", "--validate_every=0", "--quiet"]
 TINY = {
     "train": [*_TRAINING, "--backbone=conv4", "--width=2", "--image_size=16", "--shots=1", "--queries=1"],
     "finetune": _TRAINING,
     "evaluate": ["--nochecks", "--noprogress", "--square_queries=2"],
-    "compare": [],
+    "compare": ["--format=csv"],
 }
 PLACES = ("--run_dir", "--model", "--output", "--report")
+RADII = {"mdat": [0.003, 0.007, 0.01], "mavrl": [8 / 255]}
+PRESET_DATA = {"mini": "mini_imagenet", "fc100": "fc100", "cifar_fs": "cifar_fs", "cifar100": "cifar100"}
+# Clean accuracies that each paper prints for its own method, which the section's comparisons must show.
+PRINTED = {
+    "MDAT": {("mini_imagenet", 67.27), ("mini_imagenet", 67.67), ("fc100", 55.12), ("fc100", 54.87)},
+    "MAVRL": {("cifar_fs", 67.75), ("mini_imagenet", 45.82), ("cub", 48.56), ("eurosat", 59.39)},
+    "MAVRL as a pre-training": {("cifar10", 74.26), ("stl10", 53.46), ("cub", 18.07), ("cifar10_c", 67.90)},
+}
 CIFAR10 = "airplane automobile bird cat deer dog frog horse ship truck".split()  # noqa: SIM905
 
 
@@ -52,8 +64,10 @@ def write_ordinary_sets(folder, random):
 
 
 def commands(section):
-    """Bash expands the loops, with `python` standing in as a function that prints its line's number and arguments."""
-    script = 'python() { echo "$BASH_LINENO" "$@"; }\n' + "".join(re.findall(r"```bash\n(.*?)```", section, re.DOTALL))
+    """Bash expands the loops, with `tfadvmeta` standing in as a function that prints its line's number and arguments."""
+    script = 'tfadvmeta() { echo "$BASH_LINENO" "$@"; }\n' + "".join(
+        re.findall(r"```bash\n(.*?)```", section, re.DOTALL)
+    )
     printed = subprocess.run(["bash", "-euc", script], check=True, stdout=subprocess.PIPE, text=True).stdout
     return [line.split() for line in printed.splitlines()]
 
@@ -71,25 +85,110 @@ def test_every_table_and_figure_is_on_the_page():
     )
 
 
+def flags_of(arguments):
+    return dict(argument[2:].partition("=")[::2] for argument in arguments if argument.startswith("--"))
+
+
+def read(path):
+    return json.loads(Path(path).read_text())
+
+
+def settings_of(run):
+    return read(Path(run, "run.json"))["config"]
+
+
+def check_run(job, flags):
+    """A preset's name says its method and data set, and the line's own flags win over them."""
+    preset, settings = flags.get("preset", ""), settings_of(flags["run_dir"])
+    if job == "finetune":
+        expected = {"method": "whole_at", "learner": "linear"}
+        assert Path(settings["init_from"]).name == flags["model"]
+    else:
+        (dataset,) = (name for word, name in PRESET_DATA.items() if f"_{word}" in preset)
+        expected = {"method": max(filter(preset.startswith, METHODS), key=len), "dataset": dataset}
+        if preset.startswith("mdat"):
+            expected["attack"] = "pgd" if preset.endswith("_pgd") else "fgsm"
+    left_out = {"preset", "model", "run_dir", "data_dir", *flags_of(TINY[job])}
+    expected |= {name: value or "True" for name, value in flags.items() if name not in left_out}
+    assert {name: str(settings[name]) for name in expected} == expected
+    assert read(Path(flags["run_dir"], "config.json"))["training"]["method"] == expected["method"]
+
+
+def check_result(flags):
+    result, settings = read(flags["output"]), settings_of(flags["model"])
+    radii = [float(flags["epsilon"])] if "epsilon" in flags else RADII.get(flags.get("protocol"), [settings["epsilon"]])
+    assert result["model"]["method"] == settings["method"]
+    assert [part["name"] for part in result["datasets"]] == flags.get("dataset", settings["dataset"]).split(",")
+    for part in result["datasets"]:
+        threat, sampling = part["protocol"]["threat"], part["protocol"]["sampling"]
+        assert (threat["attack"], threat["paper"]) == (flags["attack"], flags.get("protocol"))
+        assert (threat["norm"], threat["target"], sampling["split"]) == ("linf", "queries", "test")
+        assert sampling["shots"] == (0 if settings["learner"] == "linear" else int(flags.get("shots", 5)))
+        for name in {"attack_steps", "step_size"} & set(flags):
+            assert threat[name] == pytest.approx(float(Fraction(flags[name])))
+        assert [row["epsilon"] for row in part["robust"]] == pytest.approx([] if flags["attack"] == "none" else radii)
+        accuracies = [1, *(row["accuracy"] for row in [part["clean"], *part["robust"]]), 0]
+        assert accuracies == sorted(accuracies, reverse=True)  # a larger radius never leaves more
+        if "report" in flags:
+            assert part["analysis"]["loss_surfaces"]
+            assert part["name"] in Path(flags["report"]).read_text()
+
+
+def check_comparison(arguments, printed):
+    """Returns the data set and clean accuracy of each row from a paper."""
+    rows = [row for row in csv.DictReader(printed.splitlines()) if row["dataset"] != "average"]
+    parts = [part for file in arguments if file.endswith(".json") for part in read(file)["datasets"]]
+
+    def figures(*values):
+        return tuple(-1 if value in (None, "") else round(float(value), 6) for value in values)
+
+    measured = [
+        (row["dataset"], figures(row["epsilon"], row["clean"], row["robust"]))
+        for row in rows
+        if row["source"] == "measured"
+    ]
+    assert sorted(measured) == sorted(
+        (part["name"], figures(robust.get("epsilon"), part["clean"]["accuracy"], robust.get("accuracy")))
+        for part in parts
+        for robust in part["robust"] or [{}]
+    )
+    published = {(row["dataset"], round(100 * float(row["clean"]), 2)) for row in rows if row["source"] == "paper"}
+    assert {name for name, _ in published} == {part["name"] for part in parts if "--papers" in arguments}
+    if figure := flags_of(arguments).get("figure"):
+        assert "<svg" in Path(figure).read_text()
+    return published
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("title", SECTIONS)
-def test_the_commands_run(title, tmp_path, monkeypatch):
+def test_the_commands_do_what_they_say(title, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     ordinary = "pre-training" in title
     (write_ordinary_sets if ordinary else write_few_shot_sets)(tmp_path / "DIR", np.random.default_rng(0))
-    found = commands(SECTIONS[title])
-    assert found
-    tried, written = collections.defaultdict(set), {}
-    for line, _, module, *arguments in found:
-        job, flags = module.removeprefix("tfadvmeta."), dict(argument.partition("=")[::2] for argument in arguments)
-        output = flags.get("--run_dir") or flags.get("--output")
+    tried, written, published = collections.defaultdict(set), {}, set()
+    for line, job, *arguments in commands(SECTIONS[title]):
+        flags = flags_of(arguments)
         choices = {argument for argument in arguments if not argument.startswith(PLACES)}
-        if choices <= tried[line]:  # a turn of a loop that brings no new value; later commands only need its files
+        if job == "evaluate":
+            choices.add(settings_of(flags["model"])["dataset"])
+        output = flags.get("run_dir") or flags.get("output")
+        if choices <= tried[line] and job != "compare":
+            # This turn of a loop brings no new value, and later commands only need its files.
             if output:
                 Path(output).parent.mkdir(exist_ok=True)
                 Path(output).symlink_to(written[line])
             continue
-        few = ["--episodes=2", "--queries=1"] if job == "evaluate" and not ordinary else []
-        assert importlib.import_module(module).main([*arguments, *TINY[job], *few]) == 0, arguments
+        if job == "evaluate":
+            flags.setdefault("output", f"line_{line}.json")
+            arguments += [f"--output={flags['output']}", *([] if ordinary else ["--episodes=2", "--queries=1"])]
+        capsys.readouterr()
+        assert main([job, *arguments, *TINY[job]]) == 0, arguments
+        if job == "compare":
+            published |= check_comparison(arguments, capsys.readouterr().out)
+        elif job == "evaluate":
+            check_result(flags)
+        else:
+            check_run(job, flags)
         tried[line] |= choices
         written[line] = output and Path(output).absolute()
+    assert published >= PRINTED[title]
