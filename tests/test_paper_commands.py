@@ -64,7 +64,7 @@ def write_ordinary_sets(folder, random):
 
 
 def commands(section):
-    """Bash expands the loops, with `tfadvmeta` standing in as a function that prints its line's number and arguments."""
+    """Bash expands the loops, and `tfadvmeta` is a function that prints its line's number and arguments."""
     script = 'tfadvmeta() { echo "$BASH_LINENO" "$@"; }\n' + "".join(
         re.findall(r"```bash\n(.*?)```", section, re.DOTALL)
     )
