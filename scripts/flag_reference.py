@@ -14,7 +14,8 @@ INTRODUCTION = """\
 # Flags
 
 `python scripts/flag_reference.py` writes this page from the code. Each flag is shown with its default, if it has a
-fixed one, and the main flags are bold. The functions of `tfadvmeta.api` take the flags as keywords.
+fixed one, and with its choices or range. The main flags are bold. The functions of `tfadvmeta.api` take the flags as
+keywords.
 
 Numbers may be fractions, such as `8/255`. Lists are separated by commas. A switch is `--name` or `--noname`.
 
@@ -57,6 +58,8 @@ def _item(job: str, name: str, field: FieldInfo) -> str:
         text += f" ([choices]({link}))"
     elif choices := declared(field)["choices"]:
         text += f" ({', '.join(f'`{choice}`' for choice in choices)})"
+    elif (high := declared(field)["high"]) is not None and f"{high:,}" not in text:
+        text += f" ({_shown(declared(field)['low'])} to {_shown(high)})"
     return f"- **{flag}**: {text}" if declared(field)["main"] else f"- {flag}: {text}"
 
 
