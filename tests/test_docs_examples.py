@@ -39,7 +39,7 @@ def workplace(tmp_path, monkeypatch):
     random = np.random.default_rng(0)
     for name in ("fc100", "cifar_fs", "cub", "mini_imagenet", "flower", "eurosat"):
         for split, classes in BENCHMARKS[name].splits.items():
-            write_classes(tmp_path / "DIR" / name / split, [c for c in classes if "/" not in c][:5], 2, random)
+            write_classes(tmp_path / "DIR" / name / split, [c for c in classes if "/" not in c][:10], 2, random)
     for split in ("train", "test"):
         write_classes(tmp_path / "DIR" / "cifar10" / split, CIFAR10[:2], 3, random)
     write_classes(tmp_path / "archive", [f"part {letter}" for letter in "abcdefghij"], 2, random)

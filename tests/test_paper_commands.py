@@ -169,14 +169,14 @@ def test_the_commands_do_what_they_say(title, tmp_path, monkeypatch, capsys):
     for line, job, *arguments in commands(SECTIONS[title]):
         flags = flags_of(arguments)
         choices = {argument for argument in arguments if not argument.startswith(PLACES)}
-        if job == "evaluate":
-            choices.add(settings_of(flags["model"])["dataset"])
+        dataset = settings_of(flags["model"])["dataset"] if job == "evaluate" else flags.get("dataset")
+        choices.add(dataset)
         output = flags.get("run_dir") or flags.get("output")
         if choices <= tried[line] and job != "compare":
             # This turn of a loop brings no new value, and later commands only need its files.
             if output:
                 Path(output).parent.mkdir(exist_ok=True)
-                Path(output).symlink_to(written[line])
+                Path(output).symlink_to(written[line, dataset])
             continue
         if job == "evaluate":
             flags.setdefault("output", f"line_{line}.json")
@@ -190,5 +190,5 @@ def test_the_commands_do_what_they_say(title, tmp_path, monkeypatch, capsys):
         else:
             check_run(job, flags)
         tried[line] |= choices
-        written[line] = output and Path(output).absolute()
+        written[line, dataset] = output and Path(output).absolute()
     assert published >= PRINTED[title]
