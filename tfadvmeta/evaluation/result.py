@@ -38,7 +38,7 @@ class Robust(CurvePoint):
 
 
 class Finding(TypedDict):
-    code: str  # docs/auditing.md lists them
+    code: str  # docs/reference/evaluation.md lists them
     message: str  # whole sentences, for people
 
 
