@@ -1,4 +1,4 @@
-"""Times each feature on a small and a large input, and prints the tables of docs/speed.md. About 15 minutes.
+"""Times each feature on a small and a large input, and prints tables. It takes about 15 minutes.
 
 python scripts/time_features.py --data_dir=DIR --model=RUN [training | serving | starting ...]
 """
