@@ -35,7 +35,7 @@ def data_dir(shared, tmp_path_factory):
 def test_a_preset_trains(preset, data_dir, tmp_path):
     small = ["--steps=3", "--tasks_per_step=1", "--shots=1", "--queries=2", "--batch_size=4", "--validate_every=0"]
     if preset == "robust_photos":  # the one preset that names no data
-        small.append(f"--dataset={data_dir}/photos/val/rubbish")
+        small.append(f"--dataset={data_dir}/photos/val/rubbish/glass")
     assert train.main([f"--preset={preset}", f"--data_dir={data_dir}", f"--run_dir={tmp_path}", *small]) == 0
     learner, info = load_learner(tmp_path)
     assert info.step == 3

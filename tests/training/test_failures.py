@@ -31,6 +31,7 @@ def test_twenty_kills_and_a_truncated_checkpoint_change_nothing(data, start, tmp
         if (broken / "latest.npz").exists():
             resumed_at.add(record(broken / "latest.npz")["step"])
     assert half_written >= 3 and any(step % 3 for step in resumed_at)
+    (broken / "latest.npz").touch()  # the last kill may fall between its renaming and its replacement
     os.truncate(broken / "latest.npz", 1000)
     assert train.main(arguments) == train.main(flags(data, unbroken, **settings)) == 0
     assert_same_run(broken, unbroken)
