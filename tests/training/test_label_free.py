@@ -113,12 +113,14 @@ def test_it_hardens_one_of_our_own_models_in_mixed_precision(pool, tmp_path):
     assert not np.array_equal(before.weights[0], after.weights[0])
 
 
-def test_a_folder_without_labels_gives_all_its_images_but_not_those_of_a_test_folder(pool, tmp_path):
+def test_a_folder_without_labels_gives_all_its_images_but_not_those_of_a_test_folder(pool, tmp_path, tmp_path_factory):
     assert len(load_without_labels(str(pool / "2020" / "spring"), None, 16).labels) == 4
     assert len(load_without_labels(str(pool), None, 16).labels) == 16
     shutil.copytree(pool / "phone", tmp_path / "train")
     shutil.copytree(pool / "2020" / "spring", tmp_path / "test")
     assert len(load_datasets(TrainConfig(**SETTINGS, dataset=tmp_path)).train.labels) == 4
+    few_classes = write_photos(tmp_path_factory.mktemp("few"), "ab", 5)
+    assert len(load_datasets(TrainConfig(**SETTINGS, dataset=few_classes)).train.labels) == 10
     with pytest.raises(UserError, match="no labels"):
         load_datasets(TrainConfig(**SETTINGS | {"method": "whole_at"}, dataset=pool / "phone"))
 

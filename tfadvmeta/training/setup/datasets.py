@@ -12,7 +12,7 @@ from tfadvmeta.data import fingerprints
 from tfadvmeta.data.batches import ImageBatches
 from tfadvmeta.data.episodes import EpisodeSampler, EpisodeShape, EpisodesInTurn
 from tfadvmeta.data.image_set import ImageSet
-from tfadvmeta.data.layouts.listing import UNSPLIT, MissingSplit
+from tfadvmeta.data.layouts.listing import UNSPLIT, MissingSplit, split_by_class
 from tfadvmeta.data.sources import has_class_split, is_flat, is_named, load_split, load_without_labels
 from tfadvmeta.errors import UserError
 from tfadvmeta.training.config import TrainConfig
@@ -48,7 +48,10 @@ def load_datasets(config: TrainConfig, earlier: dict[str, Any] | None = None) ->
     )
     loose = load_without_labels(dataset, config.data_dir, config.image_size) if config.batches == "unlabelled" else None
     flat = not loose and is_flat(dataset, config.data_dir)
-    train = loose or load(UNSPLIT if flat and config.val_dataset else "train")
+    whole = flat and bool(config.val_dataset)
+    if flat and config.batches == "unlabelled" and not whole:  # a few class folders are still images to learn from
+        whole = "train" not in split_by_class(load(UNSPLIT).class_names)
+    train = loose or load(UNSPLIT if whole else "train")
     val, warnings = tuple[ImageSet, ...](), list[str]()
     ways, shots = (1, 0) if ordinary else (config.ways, config.shots)
     try:
