@@ -56,7 +56,7 @@ def test_an_export_answers_as_predict_does(photos, source, tmp_path, capsys):
     api.export(source, tmp_path / "saved", support=photos)
     saved = tf.saved_model.load(tmp_path / "saved")
     answers = saved.predict_bytes([file.read_bytes() for file in queries])
-    assert [label.decode() for label in answers["labels"].numpy()] == expected and len(set(expected)) > 1
+    assert [label.decode() for label in answers["label"].numpy()] == expected and len(set(expected)) > 1
     assert predict.main([f"--model={source}", f"--support={photos}", "--image_size=32", str(queries[0])]) == 0
 
 
