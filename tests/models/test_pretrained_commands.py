@@ -49,9 +49,9 @@ def test_a_result_and_a_comparison_say_that_the_encoder_is_pretrained(photos, so
 
 
 def test_an_export_answers_as_predict_does(photos, source, tmp_path, capsys):
-    queries = [tmp_path / f"{seed}.png" for seed in range(0, 1000, 100)]
+    queries = [tmp_path / f"{seed}.png" for seed in range(50, 1000, 100)]
     for query in queries:
-        photo(int(query.stem)).save(query)
+        photo(int(query.stem), size=16).save(query)
     expected = [answer.label for answer in api.predict(queries, model=source, support=photos)]
     api.export(source, tmp_path / "saved", support=photos)
     saved = tf.saved_model.load(tmp_path / "saved")
