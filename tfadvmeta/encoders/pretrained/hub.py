@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +47,6 @@ def find_file(source: str, name: str) -> Path | None:
     except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError):
         cause = "the hub has no such model or revision, or it needs a login (set HF_TOKEN)"
     except Exception as error:  # the hub's client and its HTTP library raise many kinds
-        detail = " ".join(str(error.__cause__ or error).split())[:120]
+        detail = textwrap.shorten(str(error.__cause__ or error), 120, placeholder=" ...")
         cause = f"it cannot be downloaded ({detail}); check the network, or give a folder of its files"
     raise UserError(f"{source}: {cause}")
