@@ -21,7 +21,7 @@ FLAGS = Path(__file__).resolve().parents[1] / "flags"
 def test_a_preset_is_its_flagfile_from_any_directory(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     config = parse(TrainConfig, [f"--preset={name}"])
-    assert config.dataset
+    assert config.dataset or name == "robust_photos"  # which is for the user's own photos
     assert config == parse(TrainConfig, ["--flagfile", str(FLAGS / f"{name}.cfg")])
     assert config == TrainConfig(**preset_settings(name))
 

@@ -48,7 +48,8 @@ def test_a_result_and_a_comparison_say_that_the_encoder_is_pretrained(photos, so
     assert "private" not in text and json.loads(text)["datasets"][0]["protocol"]["sampling"]["image_size"] == 24
 
 
-def test_an_export_answers_as_predict_does(photos, source, tmp_path, capsys):
+@pytest.mark.filterwarnings("ignore:confidence is uncalibrated")
+def test_an_export_answers_as_predict_does(photos, source, tmp_path):
     queries = [tmp_path / f"{seed}.png" for seed in range(50, 1000, 100)]
     for query in queries:
         photo(int(query.stem), size=16).save(query)
