@@ -129,7 +129,7 @@ def test_evaluating_someone_elses_model(workplace):
 
 @pytest.mark.slow
 def test_using_a_pretrained_encoder(workplace, monkeypatch, capsys):
-    monkeypatch.setitem(TINY, "train", _TRAINING | {"image_size": 28, "encoder_size": 28})
+    monkeypatch.setitem(TINY, "train", _TRAINING | {"image_size": 28, "encoder_size": 28, "batch_size": 2})
     monkeypatch.setitem(TINY, "evaluate", TINY["evaluate"] | {"attack": "fgsm"})
     follow("docs/how_to/pretrained.md")
     assert capsys.readouterr().out.count("The encoder is pretrained (hf://facebook/dinov2-small)") == 2
