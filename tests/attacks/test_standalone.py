@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfadvmeta.attacks.pgd import mdat_steps, starting_point
+from tfadvmeta.attacks.balls import Ball
+from tfadvmeta.attacks.pgd import mdat_steps
 from tfadvmeta.attacks.standalone import fast_gradient_method, projected_gradient_descent
 from tfadvmeta.errors import UserError
 
@@ -79,7 +80,7 @@ def test_pgd_runs_under_tf_function():
 @pytest.mark.parametrize(("start", "deviation"), [("uniform", 0.03 / math.sqrt(3)), ("normal", 0.001)])
 def test_a_seed_gives_the_same_start_with_and_without_xla(start, deviation, dtype):
     def draw(seed):
-        return starting_point(tf.fill([4, 16, 16, 3], tf.constant(0.5, dtype)), 0.03, seed, start)
+        return Ball(0.03).start(tf.fill([4, 16, 16, 3], tf.constant(0.5, dtype)), seed, start)
 
     plain = draw(tf.constant([3, 4]))
     np.testing.assert_allclose(tf.function(draw, jit_compile=True)(tf.constant([3, 4])), plain, atol=1e-6)

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfadvmeta.attacks.balls import Ball
 from tfadvmeta.attacks.outputs import are_probabilities, as_logits, as_rows, only_output
-from tfadvmeta.attacks.pgd import ascend, differentiate
+from tfadvmeta.attacks.pgd import differentiate
 from tfadvmeta.common import private_api
 from tfadvmeta.errors import UserError
 
@@ -76,7 +77,9 @@ def _stays_a_probability(model_fn: ModelFn, images: tf.Tensor) -> tf.Tensor:
     """Tells a single probability from a logit that lies in [0, 1] by chance, which can be pushed out of it."""
     count = tf.shape(images)[0]
     _, gradient = differentiate(lambda batch: as_rows(only_output(model_fn(batch)), count), images, "zero")
-    pushed = [only_output(model_fn(ascend(images, gradient, images, 1.0, step))) for step in (-1.0, -0.1, 0.1, 1.0)]
+    pushed = [
+        only_output(model_fn(Ball(1.0).ascend(images, gradient, images, step))) for step in (-1.0, -0.1, 0.1, 1.0)
+    ]
     return tf.reduce_all([are_probabilities(outputs, count) for outputs in pushed])
 
 

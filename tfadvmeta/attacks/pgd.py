@@ -57,14 +57,6 @@ def pgd(
     return follow_gradient(lambda now: differentiate(score, now, "zero")[1], clean, first, ball, steps, step_size)
 
 
-def ascend(images: tf.Tensor, gradient: tf.Tensor, clean: tf.Tensor, epsilon: Size, step_size: Size) -> tf.Tensor:
-    return Ball(epsilon).ascend(images, gradient, clean, step_size)
-
-
-def starting_point(clean: tf.Tensor, epsilon: Size, seed: tf.Tensor, start: Start) -> tf.Tensor:
-    return Ball(epsilon).start(clean, seed, start)
-
-
 def mdat_steps(epsilon: float) -> int:
     """Returns MDAT's number of 1/255 steps: min(255ε + 4, 1.25 · 255ε), rounded up."""
     return math.ceil(round(min(255 * epsilon + 4, 1.25 * 255 * epsilon), 6))

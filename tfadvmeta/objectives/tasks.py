@@ -8,7 +8,8 @@ import numpy as np
 import tensorflow as tf
 from scipy import special
 
-from tfadvmeta.attacks.pgd import Score, mdat_steps, pgd, starting_point
+from tfadvmeta.attacks.balls import Ball
+from tfadvmeta.attacks.pgd import Score, mdat_steps, pgd
 from tfadvmeta.data.episodes import Episode
 from tfadvmeta.data.turning import turned
 from tfadvmeta.encoders.encoder import Tensors
@@ -72,9 +73,7 @@ class TaskObjective(abc.ABC):
 
 def attack(score: Score, images: tf.Tensor, task: Task, config: ObjectiveConfig, seed: tf.Tensor) -> tf.Tensor:
     if config.noise:
-        images = starting_point(
-            images, config.noise * task.epsilon, tf.random.fold_in(seed, 1, alg="philox"), "uniform"
-        )
+        images = Ball(config.noise * task.epsilon).start(images, tf.random.fold_in(seed, 1, alg="philox"), "uniform")
     start = "clean" if config.attack == "fgsm" else config.attack_start
     return pgd(score, images, task.epsilon, seed, steps=task.attack_steps, step_size=task.step_size, start=start)  # type: ignore[arg-type]
 

@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfadvmeta.attacks import scores
-from tfadvmeta.attacks.pgd import ascend
+from tfadvmeta.attacks.balls import Ball
 from tfadvmeta.data.augmentation import VIEWS, augment
 from tfadvmeta.encoders.encoder import Encoder, Tensors
 from tfadvmeta.encoders.kernels import fusion
@@ -80,7 +80,7 @@ class View:
     def attacked_images(self) -> tf.Tensor:
         images, epsilon = self.query_images, self.task.epsilon
         if self._reuses_clean_pass:
-            return tf.stop_gradient(ascend(images, self._taped_clean[1], images, epsilon, epsilon))
+            return tf.stop_gradient(Ball(epsilon).ascend(images, self._taped_clean[1], images, epsilon))
         return self._attack(self.state, images, self.task.query_labels, lambda: self.clean, self.config.attack_score)
 
     @functools.cached_property
