@@ -25,7 +25,7 @@ from tfadvmeta.learners.base import Learner
 from tfadvmeta.learners.build import build_encoder, head_on
 from tfadvmeta.learners.config import ModelConfig
 from tfadvmeta.models.foreign import Classify, Gradient, as_classifier, from_keras_classifier
-from tfadvmeta.models.loading import describe_learner, load_learner, load_model
+from tfadvmeta.models.loading import describe_learner, load_learner, load_model, reframed
 from tfadvmeta.models.names import DEFAULT_MODEL
 from tfadvmeta.reports.config import CompareConfig
 from tfadvmeta.reports.job import run_comparison, write_report
@@ -56,7 +56,7 @@ def finetune(model: str | Path | None = None, *, config: FinetuneConfig | None =
 def load(model: str | Path, head: str | None = None, image_size: int | None = None) -> Classifier:
     """Loads what `--model` takes. Use it as `logits(adapt(support_images, support_labels, ways), images)`.
 
-    `image_size` is for a pretrained encoder, which otherwise takes the size that it was trained at.
+    `image_size` is the side of the images that it takes, by default the one that it was trained at.
     """
     return load_model(model, head, image_size)[0]
 
@@ -109,11 +109,16 @@ def predictor(
     min_confidence: float = 0.0,
     epsilon: float | str | None = None,
     image_size: int | None = None,
+    crop: bool | None = None,
 ) -> Predictor:
     """Adapts once to `support`: a folder, a manifest or {class name: images}. An ordinary classifier takes none."""
     settings = {"head": head, "min_confidence": min_confidence, "epsilon": epsilon, "image_size": image_size}
-    config = PredictConfig.of(None, settings)
-    loaded, info = _described(model, head) if isinstance(model, Learner) else load_model(model, head, config.image_size)
+    config = PredictConfig.of(None, settings | {"crop": crop})
+    loaded, info = (
+        _described(model, head, crop)
+        if isinstance(model, Learner)
+        else load_model(model, head, config.image_size, crop)
+    )
     return make_predictor(loaded, info, support, config)
 
 
@@ -133,14 +138,21 @@ def predict(
 
 
 def export(
-    model: str | Path | Learner, output: str | Path, *, support: SupportSource | None = None, head: str | None = None
+    model: str | Path | Learner,
+    output: str | Path,
+    *,
+    support: SupportSource | None = None,
+    head: str | None = None,
+    crop: bool | None = None,
 ) -> Exported:
     """Writes a run's model, or one from `with_head`, as a SavedModel. `support` bakes its classes in."""
-    learner, info = _described(model, head) if isinstance(model, Learner) else load_learner(model, head)
+    learner, info = (
+        _described(model, head, crop) if isinstance(model, Learner) else load_learner(model, head, crop=crop)
+    )
     return export_model(learner, info, Path(output).expanduser(), support)
 
 
-def _described(learner: Learner, head: str | None) -> tuple[Learner, ModelInfo]:
+def _described(learner: Learner, head: str | None, crop: bool | None) -> tuple[Learner, ModelInfo]:
     if head:
         raise UserError(f"head={head}: this model is already built; give the head to api.load or api.with_head")
-    return learner, describe_learner(learner)
+    return learner, reframed(describe_learner(learner), crop=crop)

@@ -19,6 +19,7 @@ class ModelInfo:
     dataset: str | None = None
     data_dir: str | None = None
     image_size: int | None = None
+    crop: bool = False  # a photo is cut to its central square, where otherwise all of it is squashed into one
     epsilon: float | None = None
     train_classes: tuple[str, ...] = ()  # the name of every class that it was trained on
     benchmark_classes: tuple[str, ...] | None = None  # those of named benchmarks; None if the record does not say
@@ -27,6 +28,7 @@ class ModelInfo:
     train_fingerprints: str = ""
     val_images: str = ""
     val_fingerprints: str = ""
+    digest_frame: tuple[int, bool] | None = None  # their `image_size` and `crop`, where the model now has others
     pixel_depth: int | None = None  # the bits that its 16-bit images used, with which queries are read too
     head: str | None = None  # the learner in use
     class_names: tuple[str, ...] = ()  # of an ordinary classifier's logits; a few-shot model has none of its own

@@ -1,6 +1,6 @@
 """Writes a model as a SavedModel that needs TensorFlow alone.
 
-tfadvmeta export --model=RUN --output=SAVED [--support=FOLDER]
+tfadvmeta export --output=SAVED [--support=FOLDER] [--model=RUN]
 
 With --support, or from an ordinary classifier, the export takes images and gives class names and scores.
 Otherwise it has classify(support_images, support_labels, query_images).
@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from tfadvmeta.cli import command
 from tfadvmeta.cli.paths import require_paths
 from tfadvmeta.common.text import printable
-from tfadvmeta.serving.config import ExportConfig
+from tfadvmeta.serving.export.config import ExportConfig
 
 
 def _export(config: ExportConfig) -> None:
@@ -20,7 +20,9 @@ def _export(config: ExportConfig) -> None:
     require_paths(model=config.model, support=config.support)
     from tfadvmeta import api  # late, so that help and flag errors do not wait for TensorFlow
 
-    exported = api.export(str(config.model), str(config.output), support=config.support, head=config.head)
+    exported = api.export(
+        str(config.model), str(config.output), support=config.support, head=config.head, crop=config.crop
+    )
     for warning in exported.warnings:
         print(f"warning: {printable(warning)}", file=sys.stderr)
     call = "predict_bytes(files)" if exported.class_names else "classify(support_images, support_labels, queries)"

@@ -29,7 +29,7 @@ def elsewhere(tmp_path, monkeypatch):
 def test_it_is_predicts_default(support, queries, capsys):
     assert predict.main([f"--support={support}", "--format=json", str(queries)]) == 0
     output = json.loads(capsys.readouterr().out)
-    assert output["model"] == "robust_cifar_fs"
+    assert output["model"] == "robust_photos"
     assert [(each["label"], each["calibrated"]) for each in output["predictions"]] == [
         (colour, True) for colour in ("blue", "grey", "red")
     ]
@@ -37,8 +37,8 @@ def test_it_is_predicts_default(support, queries, capsys):
 
 
 def test_it_is_small_and_was_trained_by_its_preset():
-    assert sum(path.stat().st_size for path in SHIPPED_FOLDER.iterdir()) < 10**7
-    architecture, training, recipe, _ = ModelFolder(SHIPPED_FOLDER).read_description()
+    assert sum(path.stat().st_size for path in (SHIPPED_FOLDER / "robust_cifar_fs").iterdir()) < 10**7
+    architecture, training, recipe, _ = ModelFolder(SHIPPED_FOLDER / "robust_cifar_fs").read_description()
     preset = TrainConfig.of(None, preset_settings("robust_cifar_fs") | {"image_size": 32})
     assert binding_settings(dict(preset)) == binding_settings(dict(TrainConfig(**dict(architecture), **recipe)))
     assert (training.dataset, recipe["steps"]) == (preset.dataset, preset.steps)

@@ -64,12 +64,13 @@ def load_split(
     by_image: bool = False,
     disjoint: bool = True,
     near_copies: bool = True,
+    crop: bool = False,
 ) -> ImageSet:
     """Returns the split train, val, test or all. Raises MissingSplit if the set lacks it, and UserError otherwise.
 
     Splits are by class, and with `disjoint`, which training needs, a set whose splits share classes is refused.
     With `by_image`, all splits have the same classes and label numbers. One that is held out of a user's images
-    then keeps exact copies together, and with `near_copies` near ones too.
+    then keeps exact copies together, and with `near_copies` near ones too. A benchmark ignores `crop`.
     """
     split = SPLIT_SPELLINGS.get(split, split)
     if split not in (*SPLITS, UNSPLIT):
@@ -78,7 +79,7 @@ def load_split(
         raise UserError(f"--image_size={image_size}: must be from 1 to {MAX_IMAGE_SIZE}")
     _require_kind_of_split(dataset, by_image)
     with _reading():
-        splits = _find_splits(dataset, split, data_dir, by_image, disjoint)
+        splits = _find_splits(dataset, split, data_dir, by_image, disjoint, crop)
     # The name goes into results, so it hides where a folder is, yet must not make the folder pass for a benchmark.
     name, benchmark = public_name(dataset), BENCHMARKS.get(dataset)
     name = f"./{name}" if is_named(name) and not benchmark else name
@@ -90,7 +91,7 @@ def load_split(
 load_images = functools.partial(load_split, by_image=True)
 
 
-def load_without_labels(dataset: str, data_dir: str | None, image_size: int) -> ImageSet | None:
+def load_without_labels(dataset: str, data_dir: str | None, image_size: int, crop: bool = False) -> ImageSet | None:
     """Returns None if `dataset` has labels, and else the images at any depth of it, or of its train folder."""
     with contextlib.suppress(UserError):
         is_flat(dataset, data_dir)
@@ -99,7 +100,7 @@ def load_without_labels(dataset: str, data_dir: str | None, image_size: int) -> 
         path, classes = _find_path(dataset, data_folder(data_dir)).resolve(), {}
         if path.is_dir() and (images := list(images_under(split_folders(path).get("train", path)))):
             classes[NO_CLASS] = images
-        splits = Splits(str(path), {"train": file_source(classes, classes)})
+        splits = Splits(str(path), {"train": file_source(classes, classes, crop=crop)}, crop=crop)
     return load_part(splits, public_name(dataset), "train", image_size) if classes else None
 
 
@@ -120,7 +121,7 @@ def _require_kind_of_split(dataset: str, by_image: bool) -> None:
         )
 
 
-def _find_splits(dataset: str, split: str, data_dir: str | None, by_image: bool, disjoint: bool) -> Splits:
+def _find_splits(dataset: str, split: str, data_dir: str | None, by_image: bool, disjoint: bool, crop: bool) -> Splits:
     if dataset == glyphs.NAME:
         return Splits(dataset, {split: glyphs.glyph_source(split)})
     if is_named(dataset):
@@ -128,9 +129,11 @@ def _find_splits(dataset: str, split: str, data_dir: str | None, by_image: bool,
         return splits._replace(benchmark=dataset)
     place, listing = _read_path(dataset, data_folder(data_dir), class_lists=not by_image)
     if by_image:
-        return split_by_image(place, listing.splits)._replace(note=listing.note)
-    source = file_source(select_split(listing.splits, split, place, disjoint), pooled(listing.splits.values()))
-    return Splits(place, {split: source}, note=listing.note)
+        return split_by_image(place, listing.splits, crop=crop)._replace(note=listing.note)
+    source = file_source(
+        select_split(listing.splits, split, place, disjoint), pooled(listing.splits.values()), crop=crop
+    )
+    return Splits(place, {split: source}, note=listing.note, crop=crop)
 
 
 @contextlib.contextmanager

@@ -26,17 +26,22 @@ class Splits(NamedTuple):
     shared_classes: tuple[str, ...] = ()  # the sorted classes of a set that is split by image
     note: str = ""  # what was left out
     benchmark: str = ""  # its name, if it is one
+    crop: bool = False  # whether the sources crop their images
 
 
-def split_by_image(place: str, splits: Mapping[str, Classes], ignore_profile: bool = False) -> Splits:
+def split_by_image(
+    place: str, splits: Mapping[str, Classes], ignore_profile: bool = False, crop: bool = False
+) -> Splits:
     whole = pooled(splits.values())
     if "train" in splits and (unseen := sorted(whole.keys() - splits["train"].keys())):
         raise UserError(
             f"{place}: an ordinary classifier needs training images of every class, but train has none of "
             f"{first_few(unseen)}; a set that is split by class is for few-shot learning"
         )
-    sources = {split: file_source(part, whole, ignore_profile=ignore_profile) for split, part in splits.items()}
-    return Splits(place, sources, tuple(sorted(whole)))
+    sources = {
+        split: file_source(part, whole, ignore_profile=ignore_profile, crop=crop) for split, part in splits.items()
+    }
+    return Splits(place, sources, tuple(sorted(whole)), crop=crop)
 
 
 def load_part(splits: Splits, name: str, split: str, size: int, near_copies: bool = False) -> ImageSet:
@@ -46,7 +51,7 @@ def load_part(splits: Splits, name: str, split: str, size: int, near_copies: boo
     """
     sources = splits.sources
     # Several benchmarks, and both kinds of split, may come from one place and must not replace each other's entries.
-    key = [splits.place, splits.benchmark, bool(splits.shared_classes)]
+    key = [splits.place, splits.benchmark, bool(splits.shared_classes), *["crop"] * splits.crop]
     if not splits.shared_classes:
         return load_cached(key, sources[split], name, split, size)
     if split == UNSPLIT:

@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeFloat
 from tfadvmeta.common.settings import Settings, setting
 from tfadvmeta.data.benchmarks import corruptions
 from tfadvmeta.errors import UserError
-from tfadvmeta.learners.config import HEADS
+from tfadvmeta.learners.config import CROP_HELP, HEADS
 
 ATTACKS = (
     *("worst", "autoattack", "none", "fgsm", "pgd", "margin"),
@@ -52,7 +52,7 @@ def require_episode_fits(ways: int, shots: int, queries: int, image_size: int) -
 class EvaluateConfig(Settings, frozen=True):
     model: str | None = setting(
         None,
-        "The model: a run or model folder, a SavedModel, robust_cifar_fs, or hf://owner/name.",
+        "The model: a run or model folder, a SavedModel, a shipped model, or hf://owner/name.",
         main=True,
         path=True,
     )
@@ -70,6 +70,7 @@ class EvaluateConfig(Settings, frozen=True):
         choices=("train", "val", "test", "all"),
     )
     image_size: int | None = _count("The images' side in pixels. The default is the model's own.", 1024)
+    crop: bool | None = setting(None, f"{CROP_HELP} The model has a default.")
     episodes: int | None = _count(
         "The number of episodes: by default 100, and fewer for large images and slow attacks.", 100_000, main=True
     )

@@ -22,7 +22,7 @@ from tfadvmeta.evaluation.running import run_episodes, say
 from tfadvmeta.evaluation.statistics import summaries
 from tfadvmeta.evaluation.test_sets.build import build_test_sets
 from tfadvmeta.evaluation.test_sets.kinds import TestSet
-from tfadvmeta.models.loading import load_model
+from tfadvmeta.models.loading import load_model, reframed
 
 
 def run_evaluation(config: EvaluateConfig, model: Classifier | None = None, info: ModelInfo | None = None) -> Result:
@@ -36,12 +36,14 @@ def run_evaluation(config: EvaluateConfig, model: Classifier | None = None, info
             config = config.replace(progress=False)
         if model is None:
             config.require("model")
-            models = cluster.on_each_device(lambda: load_model(str(config.model), config.head, config.image_size))
+            models = cluster.on_each_device(
+                lambda: load_model(str(config.model), config.head, config.image_size, config.crop)
+            )
         elif config.head:
             raise UserError(f"--head={config.head} needs a run folder; api.with_head puts a head on an encoder")
         else:
             # The caller's own object stays where it is, and may not bear being called from several threads.
-            models, config = [(model, info or ModelInfo())], config.replace(model=None)
+            models, config = [(model, reframed(info or ModelInfo(), crop=config.crop))], config.replace(model=None)
         if cluster.is_chief:
             check_outputs({"output": config.output, "report": config.report}, _data_places(models[0][1], config))
         test_sets = _test_sets(*models[0], config)

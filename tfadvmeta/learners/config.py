@@ -4,6 +4,7 @@ from tfadvmeta.common.settings import Settings, setting
 
 BACKBONES = ("conv4", "resnet9", "resnet12", "resnet12_wide", "resnet18")
 BACKBONE_CHOICES = f"{', '.join(BACKBONES)}, a .keras file, or a pretrained model as hf://owner/name or its folder"
+CROP_HELP = "Use a photo's central square, which keeps its aspect. With --nocrop, all of it is squashed into a square."
 GRADIENT_LEARNERS = ("maml", "fomaml", "metasgd")
 HEADS = ("dn4", "prototypes", "ridge", "cosine")  # few-shot heads that need no training, and so suit any encoder
 LEARNERS = (*HEADS, *GRADIENT_LEARNERS, "linear")
@@ -27,6 +28,7 @@ class ModelConfig(Settings, frozen=True):
     encoder_size: int | None = setting(
         None, "The side in pixels to which the encoder resizes images. The default is --image_size.", low=1, high=1024
     )
+    crop: bool | None = setting(None, f"{CROP_HELP} By default, pretrained backbones crop.")
     white: float | None = setting(
         None, "The value of white, 1 or 255, that a .keras backbone expects. Its first layers give the default.", low=1
     )

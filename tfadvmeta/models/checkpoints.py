@@ -14,6 +14,7 @@ from tfadvmeta.common.files import check_format, replacing
 from tfadvmeta.errors import UserError
 
 FORMAT_VERSION = 2
+_STEP = ":step"  # ends the name of the array that an 8-bit kernel is multiplied by
 
 
 class Damaged(UserError):
@@ -57,6 +58,15 @@ class Checkpoint(NamedTuple):
                 metadata = {"tfadvmeta": _checksum(self.arrays, record) + record}
                 scratch.write_bytes(safetensors.numpy.save(self.arrays, metadata))
 
+    def quantised(self) -> "Checkpoint":
+        """Rounds each kernel to 8 bits, with a step for each output channel. The file is then a quarter as large."""
+        arrays = dict(self.arrays)
+        for name, array in self.arrays.items():
+            if array.ndim > 1 and array.size > array.shape[-1]:
+                step = np.maximum(np.abs(array).reshape(-1, array.shape[-1]).max(0), 1e-30) / np.float32(127)
+                arrays |= {name: np.rint(array / step).astype(np.int8), name + _STEP: step}
+        return self._replace(arrays=arrays)
+
     def assign_to(self, variables: Mapping[str, tf.Variable], source: object) -> None:
         """Sets every variable, or none if one of them has no array of its name and shape. Errors name `source`."""
         for name, variable in variables.items():
@@ -73,6 +83,8 @@ def _read_safetensors(path: Path) -> Checkpoint:
         arrays, text = {name: file.get_tensor(name) for name in file.keys()}, file.metadata()["tfadvmeta"]  # noqa: SIM118
     if _checksum(arrays, text[64:]) != text[:64]:
         raise Damaged(path)
+    for name in [name for name in arrays if name + _STEP in arrays]:
+        arrays[name] = arrays[name] * arrays.pop(name + _STEP)
     return Checkpoint(arrays, json.loads(text[64:]))
 
 

@@ -19,16 +19,17 @@ from tfadvmeta.models.saved_models import load_saved_model
 
 
 def load_model(
-    path: str | Path, head: str | None = None, image_size: int | None = None
+    path: str | Path, head: str | None = None, image_size: int | None = None, crop: bool | None = None
 ) -> tuple[Classifier, ModelInfo]:
     """`path` is a model's folder, which a run folder is too, a SavedModel, a shipped model or a pretrained encoder."""
     if names_pretrained(path):
-        return load_learner(path, head, image_size)
+        return load_learner(path, head, image_size, crop)
     if not ((folder := model_folder(path)) / "saved_model.pb").is_file():
-        return load_learner(folder, head)
+        return load_learner(folder, head, image_size, crop)
     if head:
         raise UserError(f"--head={head}: {path} is a SavedModel, whose head is fixed; give its run folder")
-    return load_saved_model(folder)
+    model, info = load_saved_model(folder)
+    return model, reframed(info, crop=crop)
 
 
 def open_model(path: str | Path, flag: str = "model") -> ModelFolder:
@@ -42,15 +43,20 @@ def open_model(path: str | Path, flag: str = "model") -> ModelFolder:
     return folder
 
 
-def load_learner(path: str | Path, head: str | None = None, image_size: int | None = None) -> tuple[Learner, ModelInfo]:
-    """Loads one of our own models, or a pretrained encoder, which alone can be built for another `image_size`.
+def load_learner(
+    path: str | Path, head: str | None = None, image_size: int | None = None, crop: bool | None = None
+) -> tuple[Learner, ModelInfo]:
+    """Loads one of our own models, or a pretrained encoder. `head` replaces the model's own on the same encoder.
 
-    `head` replaces the model's own on the same encoder.
+    A pretrained encoder sees images of `image_size`, and a trained model resizes them to its own size.
     """
     if names_pretrained(path):
-        return _load_pretrained(Pretrained.fetch(str(path)), head or "cosine", image_size)
+        return _load_pretrained(Pretrained.fetch(str(path)), head or "cosine", image_size, crop is not False)
     folder = open_model(path)
     architecture, info, _, pretrained = folder.read_description()
+    own_size = architecture.image_size
+    info = reframed(dataclasses.replace(info, image_size=own_size, crop=bool(architecture.crop)), image_size, crop)
+    architecture = architecture.replace(image_size=info.image_size, encoder_size=architecture.encoder_size or own_size)
     learner = build_learner(architecture, pretrained, len(info.class_names))
     record = folder.load_weights(learner)
     info = dataclasses.replace(info, name=folder.path.resolve().name, head=head or architecture.learner)
@@ -65,10 +71,22 @@ def load_learner(path: str | Path, head: str | None = None, image_size: int | No
     return learner, describe_learner(learner)
 
 
-def _load_pretrained(pretrained: Pretrained, head: str, image_size: int | None) -> tuple[Learner, ModelInfo]:
+def reframed(info: ModelInfo, image_size: int | None = None, crop: bool | None = None) -> ModelInfo:
+    """Applies the flags that change how images are read, and remembers how the training images were."""
+    changed = dataclasses.replace(
+        info, image_size=image_size or info.image_size, crop=info.crop if crop is None else crop
+    )
+    if changed == info or not info.image_size:
+        return changed
+    return dataclasses.replace(changed, digest_frame=info.digest_frame or (info.image_size, info.crop))
+
+
+def _load_pretrained(
+    pretrained: Pretrained, head: str, image_size: int | None, crop: bool
+) -> tuple[Learner, ModelInfo]:
     size = image_size or pretrained.architecture.image_size
     learner = head_on(Encoder(pretrained.build(size), size, frozen=True), head)
-    learner.info = ModelInfo(name=Path(pretrained.name).name, pretrained=pretrained.name, head=head)
+    learner.info = ModelInfo(name=Path(pretrained.name).name, pretrained=pretrained.name, head=head, crop=crop)
     return learner, describe_learner(learner)
 
 

@@ -79,7 +79,7 @@ def adapt(model: Classifier, info: ModelInfo, source: SupportSource | None) -> A
         return AdaptedModel(model, state, info, copies=copies, notes=tuple(notes))
     if source is None:
         raise UserError(f"--support is required: {info.name} learns its classes from a few images of each")
-    support = read_support(source, size)
+    support = read_support(source, size, info.crop)
     if isinstance(model, Learner) and (reason := _why_head_cannot_adapt(model, support)):
         model, info = Ridge(model.encoder), dataclasses.replace(info, head="ridge", calibration=None)
         notes.append(f"{reason}, so a ridge head on its encoder answers instead")

@@ -1,11 +1,11 @@
-"""Holds the settings of a prediction and of an export. Importing this does not import TensorFlow."""
+"""Holds the settings of a prediction. Importing this does not import TensorFlow."""
 
 from tfadvmeta.common.settings import Settings, setting
-from tfadvmeta.learners.config import HEADS
+from tfadvmeta.learners.config import CROP_HELP, HEADS
 from tfadvmeta.models.names import DEFAULT_MODEL
 
 FORMAT_SUFFIXES = {"table": ".txt", "csv": ".csv", "json": ".json"}
-_HEAD_HELP = "A few-shot head that replaces the model's own on its encoder."
+HEAD_HELP = "A few-shot head that replaces the model's own on its encoder."
 
 
 class PredictConfig(Settings, frozen=True):
@@ -16,10 +16,11 @@ class PredictConfig(Settings, frozen=True):
     support: str | None = setting(
         None, "The labelled photos: a folder of class folders, or a CSV manifest.", main=True, path=True
     )
-    head: str | None = setting(None, _HEAD_HELP, choices=HEADS, main=True)
+    head: str | None = setting(None, HEAD_HELP, choices=HEADS, main=True)
     image_size: int | None = setting(
-        None, "The images' side, for a pretrained encoder or a SavedModel that does not say.", low=1, high=1024
+        None, "The side in pixels at which images are read. The default is the model's own.", low=1, high=1024
     )
+    crop: bool | None = setting(None, f"{CROP_HELP} The model has a default.")
     min_confidence: float = setting(0.0, 'Answer "none of these" below this confidence.', low=0, high=1, main=True)
     epsilon: float | None = setting(
         None, "Check whether each answer survives an attack of this radius, such as 8/255.", low=0, high=1, main=True
@@ -28,14 +29,3 @@ class PredictConfig(Settings, frozen=True):
     format: str | None = setting(
         None, "The answers' format. By default, --output's ending picks it.", choices=FORMAT_SUFFIXES, main=True
     )
-
-
-class ExportConfig(Settings, frozen=True):
-    model: str | None = setting(
-        None, "The model: a run or model folder, robust_cifar_fs, or hf://owner/name.", main=True, path=True
-    )
-    output: str | None = setting(
-        None, "The SavedModel's folder, which is new, empty, or an earlier export.", main=True, path=True
-    )
-    support: str | None = setting(None, "Fix the classes to those of this folder or manifest.", main=True, path=True)
-    head: str | None = setting(None, _HEAD_HELP, choices=HEADS, main=True)

@@ -38,7 +38,9 @@ def run_prediction(config: PredictConfig) -> None:
     """Answers every image that it can, and then raises if there were others."""
     output = Path(config.output).expanduser() if config.output else None
     write = WRITERS[_choose_format(config, output)]
-    predictor = make_predictor(*load_model(config.model, config.head, config.image_size), config.support, config)
+    predictor = make_predictor(
+        *load_model(config.model, config.head, config.image_size, config.crop), config.support, config
+    )
     counts: collections.Counter[str] = collections.Counter()
 
     def say(text: str) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfadvmeta.errors import UserError
-from tfadvmeta.models.calling import PIXELS_PER_BATCH, in_one_line
+from tfadvmeta.models.calling import batch_size, in_one_line
 from tfadvmeta.serving.adapted import AdaptedModel
 from tfadvmeta.serving.reading import Images, LoadedImage, read_batches
 
@@ -34,7 +34,7 @@ class Predictor:
         self.class_names, self.calibrated = self.info.class_names, bool(self.info.calibration)
         self._warnings, self._size = adapted.warnings, self.info.image_size or 0
         crowding = max(1, len(adapted.copies.labels) // _SUPPORT_PER_BATCH) if adapted.copies else 1
-        self._batch_size = max(2, PIXELS_PER_BATCH // self._size**2 // crowding)
+        self._batch_size = max(2, batch_size(adapted.model, self._size) // crowding)
         self._answer = tf.function(adapted.answer, [tf.TensorSpec([None, self._size, self._size, 3])], autograph=False)
         self._survival = None
         if epsilon is not None:
@@ -53,7 +53,7 @@ class Predictor:
 
     def stream(self, images: Images) -> Iterator[Prediction]:
         """Yields what `predict` returns, in memory that does not grow with the number of images."""
-        for batch in read_batches(images, self._size, self._batch_size, self.info.pixel_depth):
+        for batch in read_batches(images, self._size, self._batch_size, self.info.pixel_depth, self.info.crop):
             answers = self._answer_all([each for each in batch if not each.error])
             for each in batch:
                 yield Prediction(path=each.path, error=each.error) if each.error else next(answers)

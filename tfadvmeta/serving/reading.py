@@ -39,7 +39,9 @@ class LoadedImage(NamedTuple):
     error: str | None = None  # names the image
 
 
-def read_batches(images: Images, size: int, batch_size: int, depth: int | None = None) -> Iterator[list[LoadedImage]]:
+def read_batches(
+    images: Images, size: int, batch_size: int, depth: int | None = None, crop: bool = False
+) -> Iterator[list[LoadedImage]]:
     """Yields one batch at a time, in order. An image that cannot be decoded has an `error`; a bad array raises.
 
     `depth` is the number of bits that the 16-bit images beside these use.
@@ -47,9 +49,9 @@ def read_batches(images: Images, size: int, batch_size: int, depth: int | None =
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
         # An array is read at once, since it may be large, and its owner may fill it with the next image.
         started = (
-            pool.submit(_read, number, source, size, depth)
+            pool.submit(_read, number, source, size, depth, crop)
             if isinstance(source, str | bytes)
-            else _read(number, source, size, depth)
+            else _read(number, source, size, depth, crop)
             for number, source in enumerate(each_image(images))
         )
         while batch := list(itertools.islice(started, batch_size)):
@@ -136,10 +138,10 @@ def _from_lists(lists: Any) -> Any:
     return array.astype(np.uint8) if array.dtype.kind == "i" and 0 <= array.min() <= array.max() <= 255 else array
 
 
-def _read(number: int, source: Any, size: int, depth: int | None) -> LoadedImage:
+def _read(number: int, source: Any, size: int, depth: int | None, crop: bool) -> LoadedImage:
     name, path = f"image {number}", source if isinstance(source, str) else None
     if isinstance(source, np.ndarray):
-        return LoadedImage(pixels=_from_array(source, size, name, depth))
+        return LoadedImage(pixels=_from_array(source, size, name, depth, crop))
     if isinstance(source, Exception):
         return LoadedImage(error=f"{name}: {' '.join(str(source).split()) or 'damaged'}")
     if not isinstance(source, str | bytes):
@@ -149,12 +151,14 @@ def _read(number: int, source: Any, size: int, depth: int | None) -> LoadedImage
         return LoadedImage(path, error=f"{path}: the folder holds no images")
     try:
         content = read_bytes(source) if isinstance(source, str) else source
-        return LoadedImage(path, decode_image(content, size, name=path or name, set_depth=lambda: depth) / _WHITE)
+        return LoadedImage(
+            path, decode_image(content, size, name=path or name, set_depth=lambda: depth, crop=crop) / _WHITE
+        )
     except UserError as error:
         return LoadedImage(path, error=str(error))
 
 
-def _from_array(array: np.ndarray, size: int, name: str, depth: int | None) -> np.ndarray:
+def _from_array(array: np.ndarray, size: int, name: str, depth: int | None, crop: bool) -> np.ndarray:
     planes = array[..., None] if array.ndim == 2 else array
     if planes.ndim != 3 or planes.shape[-1] not in (1, 3, 4) or not planes.size:
         hint = "; put the channels last" if array.ndim == 3 and len(array) in (1, 3, 4) else ""
@@ -172,4 +176,4 @@ def _from_array(array: np.ndarray, size: int, name: str, depth: int | None) -> n
         hint = "; if white is 255, convert it to uint8" if found and 0 <= planes.min() <= planes.max() <= 255 else ""
         raise UserError(f"{name}: expected uint8, uint16, or floats in [0, 1], not {planes.dtype}{found}{hint}")
     image = Image.fromarray((planes[..., 0] if planes.shape[-1] == 1 else planes).astype(np.uint8, copy=False))
-    return resized(as_rgb(image, None), size) / _WHITE
+    return resized(as_rgb(image, None), size, crop=crop) / _WHITE

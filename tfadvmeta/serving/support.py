@@ -38,7 +38,7 @@ class Support(NamedTuple):
         return np.bincount(self.labels).tolist()
 
 
-def read_support(source: SupportSource, size: int) -> Support:
+def read_support(source: SupportSource, size: int, crop: bool = False) -> Support:
     """Reads every image or raises, since a classifier that silently lacks some is not the one that was asked for."""
     notes: list[str] = []
     if isinstance(source, Mapping):
@@ -62,7 +62,7 @@ def read_support(source: SupportSource, size: int) -> Support:
     arrays = [image for image in sources if isinstance(image, np.ndarray) and image.dtype == np.uint16]
     # Read one by one, a dark 16-bit image would be scaled unlike the bright ones.
     depth = max([shared_depth(paths) or 0, *map(depth_of, arrays)]) or None
-    loaded = [each for batch in read_batches(sources, size, len(sources), depth) for each in batch]
+    loaded = [each for batch in read_batches(sources, size, len(sources), depth, crop) for each in batch]
     if errors := [each.error for each in loaded if each.error]:
         raise UserError(f"{place}: {len(errors)} of its images cannot be read: {first_few(errors)}")
     numbered = (f"image {number} of {name}" for name, images in classes.items() for number in range(len(images)))

@@ -84,6 +84,9 @@ class TrainConfig(LoopConfig, ObjectiveConfig, frozen=True):
         ("constant",), "The training radius as a multiple of --epsilon, written like --schedule, as in 0.4:1.5."
     )
     teacher_steps: int = setting(2400, "The number of steps that a teacher trains for, at most --steps.", low=1)
+    teacher_size: int | None = setting(
+        None, "The side in pixels that label_free's teacher sees. The default is --encoder_size.", low=1, high=1024
+    )
     teacher_rate: float | None = setting(None, "The teacher's learning rate. The default is --learning_rate.", low=0)
 
     def model_post_init(self, context: Any) -> None:

@@ -113,6 +113,7 @@ def decode_image(
     box: Box | None = None,
     ignore_profile: bool = False,
     set_depth: Callable[[], int | None] = lambda: None,
+    crop: bool = False,
 ) -> np.ndarray:
     """Returns uint8 [size, size, 3] in sRGB, upright, with any transparency laid over white. `name` is the file's.
 
@@ -134,9 +135,9 @@ def decode_image(
             scaled = deep.as_image(depth) if deep and depth < 16 else image
             rgb = as_rgb(scaled, None if ignore_profile else image.info.get("icc_profile"))
             if extent and not ignore_profile:
-                rgb = Image.fromarray(resized(rgb, size, extent))
+                rgb = Image.fromarray(resized(rgb, size, extent, crop))
             rgb = rgb if turn is None else rgb.transpose(turn)
-            return resized(rgb.crop(box) if box else rgb, size)
+            return resized(rgb.crop(box) if box else rgb, size, crop=crop)
     except UserError:
         raise
     except UnidentifiedImageError:
@@ -148,8 +149,17 @@ def decode_image(
     raise UserError(f"{name}: {cause}")
 
 
-def resized(image: Image.Image, size: int, extent: Extent | None = None) -> np.ndarray:
-    """Antialiased bilinear has no negative weights, so a change within epsilon stays within epsilon."""
+def resized(image: Image.Image, size: int, extent: Extent | None = None, crop: bool = False) -> np.ndarray:
+    """Squashes the image into a square, or with `crop` its middle.
+
+    Antialiased bilinear has no negative weights, so a change within epsilon stays within epsilon.
+    """
+    if crop:
+        # Both ends lose as many pixels, so that it does not matter whether the image is turned upright first.
+        width, height = extent[2:] if extent else image.size
+        left, top = (int(side - min(width, height)) // 2 for side in (width, height))
+        image = image.crop((left, top, image.width - left, image.height - top))
+        extent = extent and (0, 0, width - 2 * left, height - 2 * top)
     return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR, extent))
 
 

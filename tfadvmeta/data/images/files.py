@@ -22,7 +22,12 @@ _CLASSES_SAMPLED = 8
 
 
 def file_source(
-    classes: Classes, whole: Classes, boxes: Mapping[str, Box] | None = None, *, ignore_profile: bool = False
+    classes: Classes,
+    whole: Classes,
+    boxes: Mapping[str, Box] | None = None,
+    *,
+    ignore_profile: bool = False,
+    crop: bool = False,
 ) -> Source:
     """`classes` is a part of the set `whole`, whose bit depth it shares. `decode_image` explains the other options."""
     class_sizes = sorted((name, len(paths)) for name, paths in classes.items())
@@ -31,7 +36,7 @@ def file_source(
     if not ignore_profile and any(map(is_deep_file, sample)):
         # A brighter image in another split may change the depth of this one.
         stamp.append(stamp_files(path for _, path in _in_order(whole)))
-    return Source(digest_of(stamp), functools.partial(_decode_all, classes, whole, boxes or {}, ignore_profile))
+    return Source(digest_of(stamp), functools.partial(_decode_all, classes, whole, boxes or {}, ignore_profile, crop))
 
 
 def stamp_files(paths: Iterable[str]) -> str:
@@ -55,7 +60,7 @@ def _in_order(classes: Classes) -> Iterator[tuple[str, str]]:
 
 
 def _decode_all(
-    classes: Classes, whole: Classes, boxes: Mapping[str, Box], ignore_profile: bool, size: int
+    classes: Classes, whole: Classes, boxes: Mapping[str, Box], ignore_profile: bool, crop: bool, size: int
 ) -> Iterator[Example]:
     """Reads on past a bad file, so that one run finds them all."""
     problems, depths, lock = [], list[int | None](), threading.Lock()
@@ -73,7 +78,7 @@ def _decode_all(
         for name, path in job:
             try:
                 content = read_bytes(path)
-                pixels = decode_image(content, size, path, boxes.get(path), ignore_profile, set_depth)
+                pixels = decode_image(content, size, path, boxes.get(path), ignore_profile, set_depth, crop)
                 examples.append(Example.of(name, pixels, content, depths[0] if depths else None))
             except UserError as error:
                 problems.append(str(error))

@@ -13,7 +13,7 @@ from tfadvmeta.attacks.pgd import own_graph
 from tfadvmeta.attacks.search import NEVER, Budget, Scored, Scorer, Search, with_gradient
 from tfadvmeta.classifier import Classifier
 from tfadvmeta.data.episodes import Episode
-from tfadvmeta.models.calling import PIXELS_PER_BATCH, never_alone
+from tfadvmeta.models.calling import batch_size, never_alone
 
 Loss = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]  # (logits, labels, rivals) -> [n]
 
@@ -52,7 +52,7 @@ class TargetModel:
         self.classifier, self.norm, self.whole_batch, self._to_logits = classifier, norm, whole_batch, to_logits
         self.ways = len(example.classes)
         height, width, channels = example.query_images.shape[1:]
-        self.batch_size = NEVER if whole_batch else max(1, PIXELS_PER_BATCH // (height * width))
+        self.batch_size = NEVER if whole_batch else batch_size(classifier, height)
         support = tf.TensorSpec(example.support_images.shape), tf.TensorSpec(example.support_labels.shape, tf.int32)
         adapt = own_graph(lambda images, labels: classifier.adapt(images, labels, self.ways))
         self.adapt = adapt.get_concrete_function(*support)

@@ -86,7 +86,7 @@ class Selection:
 def select_images(dataset: str, size: int, info: ModelInfo, request: Request) -> Selection:
     """Loads the split that is asked for, or that suits the model, and takes out what would flatter the model."""
     load = functools.partial(
-        load_split, dataset, data_dir=request.data_dir, by_image=bool(info.class_names), disjoint=False
+        load_split, dataset, data_dir=request.data_dir, by_image=bool(info.class_names), disjoint=False, crop=info.crop
     )
     request = request._replace(ways=1) if info.class_names else request
     return (_of_benchmark if is_named(dataset) else _of_own_images)(dataset, load, size, info, request)
@@ -96,7 +96,7 @@ def _of_benchmark(dataset: str, load: Loader, size: int, info: ModelInfo, reques
     """A benchmark keeps all its images, so an overlap is refused or, where it is slight, reported."""
     split = request.split or "test"
     selection = Selection(load(split, image_size=size), request.ways, request.allow_overlap)
-    as_trained = load(split, image_size=info.image_size or size) if info.train_images else selection.image_set
+    as_trained = _as_trained(load, split, size, info) if info.train_images else selection.image_set
     exact = _trained_images(dataset, as_trained, load, info, near=False)
     # Near copies between the splits of one benchmark are part of its standard.
     near = exact if dataset == info.dataset else _trained_images(dataset, as_trained, load, info)
@@ -116,9 +116,9 @@ def _of_benchmark(dataset: str, load: Loader, size: int, info: ModelInfo, reques
 def _of_own_images(dataset: str, load: Loader, size: int, info: ModelInfo, request: Request) -> Selection:
     """Looks at all the splits, since an image in one of them shows that its class and its copies are not new."""
     flat = is_flat(dataset, request.data_dir)
-    # Digests are of the model's image size. Without any, thumbnails spare decoding a large train split in full.
+    # Without any digests, thumbnails spare decoding a large train split in full.
     small = size if flat else min(size, fingerprints.THUMBNAIL_SIZE)
-    whole = load(UNSPLIT, image_size=(info.image_size or size) if info.train_images else small)
+    whole = _as_trained(load, UNSPLIT, size, info) if info.train_images else load(UNSPLIT, image_size=small)
     groups = fingerprints.originals(whole)
     trained = np.isin(groups, groups[_trained_images(dataset, whole, load, info)])
     validated = np.isin(groups, groups[fingerprints.among(whole, info.val_images, info.val_fingerprints)])
@@ -148,6 +148,12 @@ def _of_own_images(dataset: str, load: Loader, size: int, info: ModelInfo, reque
     _set_aside_copies(selection, groups[rows], request.allow_overlap and not info.class_names)
     selection.remarks += fingerprints.label_conflicts(whole)
     return selection
+
+
+def _as_trained(load: Loader, split: str, size: int, info: ModelInfo) -> ImageSet:
+    """Reads the images as the model's digests of its training images were read."""
+    size, crop = info.digest_frame or (info.image_size or size, info.crop)
+    return load(split, image_size=size, crop=crop)
 
 
 def _set_aside_validation(selection: Selection, rows: np.ndarray, asked: bool) -> None:

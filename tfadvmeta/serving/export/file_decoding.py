@@ -8,13 +8,13 @@ from tfadvmeta.serving.export.file_metadata import integer, jpeg_metadata, png_m
 from tfadvmeta.serving.export.graphs import checked, from_pixels
 
 
-def from_bytes(files: tf.Tensor, size: int, depth: int | None = None) -> tf.Tensor:
+def from_bytes(files: tf.Tensor, size: int, depth: int | None = None, crop: bool = False) -> tf.Tensor:
     """Returns upright sRGB images [n, size, size, 3] for files [n]. Errors give the file's position.
 
     `depth` is the number of bits that the support set's 16-bit files use, if it has any.
     """
     images = tf.map_fn(
-        lambda number: _read(files[number], size, depth or 0, number),
+        lambda number: _read(files[number], size, depth or 0, crop, number),
         tf.range(tf.size(files)),
         fn_output_signature=tf.TensorSpec([size, size, 3]),
         parallel_iterations=4,
@@ -22,7 +22,7 @@ def from_bytes(files: tf.Tensor, size: int, depth: int | None = None) -> tf.Tens
     return tf.round(255 * images) / 255
 
 
-def _read(content: tf.Tensor, size: int, depth: int, number: tf.Tensor) -> tf.Tensor:
+def _read(content: tf.Tensor, size: int, depth: int, crop: bool, number: tf.Tensor) -> tf.Tensor:
     is_png = substring(content, 0, 4) == b"\x89PNG"
     message = "convert HEIC and other formats first: image_bytes must be JPEG or PNG files, unlike number"
     content = checked(content, {message: is_png | tf.io.is_jpeg(content)}, number)
@@ -41,7 +41,7 @@ def _read(content: tf.Tensor, size: int, depth: int, number: tf.Tensor) -> tf.Te
     space = tf.gather([b"", b"GRAY", b"", b"RGB ", b"CMYK"], metadata.shape[2])
     pixels = tf.cast(to_srgb(colours, metadata.profile, space, number), tf.float32) / 255
     over_white = tf.cond(tf.reduce_all(opacity == 1), lambda: pixels, lambda: 1 - (1 - pixels) * opacity)
-    return _upright(from_pixels(over_white[None], size, "image_bytes")[0], metadata.orientation)
+    return _upright(from_pixels(over_white[None], size, "image_bytes", crop)[0], metadata.orientation)
 
 
 def _decode_png(content: tf.Tensor, stated: tf.Tensor, shared: int) -> tuple[tf.Tensor, tf.Tensor]:

@@ -44,8 +44,8 @@ def fixed_module(adapted: AdaptedModel, size: int) -> tuple[tf.Module, dict[str,
     # Only what the answer reads is kept, so adapted weights take the place of the encoder's own.
     module.weights = list(sized.get_concrete_function().variables)
     files, pixels = tf.TensorSpec([None], tf.string, "image_bytes"), images_spec("images")
-    depth = adapted.info.pixel_depth
-    module.predict_bytes = traced(lambda image_bytes: sized(from_bytes(image_bytes, size, depth)), files)
-    module.predict_pixels = traced(lambda images: sized(from_pixels(images, size, "images")), pixels)
-    module.logits = traced(lambda images: adapted.logits(from_pixels(images, size, "images")), pixels)
+    depth, crop = adapted.info.pixel_depth, adapted.info.crop
+    module.predict_bytes = traced(lambda image_bytes: sized(from_bytes(image_bytes, size, depth, crop)), files)
+    module.predict_pixels = traced(lambda images: sized(from_pixels(images, size, "images", crop)), pixels)
+    module.logits = traced(lambda images: adapted.logits(from_pixels(images, size, "images", crop)), pixels)
     return module, {"serving_default": module.predict_bytes, "pixels": module.predict_pixels}

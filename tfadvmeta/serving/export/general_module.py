@@ -32,15 +32,15 @@ def general_module(learner: Learner, info: ModelInfo) -> tuple[tf.Module, dict[s
         if learner.max_ways:
             checks[f"the head tells at most {learner.max_ways} classes apart"] = ways <= learner.max_ways
         images, labels, ways = checked((images, labels, ways), checks)
-        state = learner.adapt(from_pixels(images, size, "support_images"), labels, ways)
+        state = learner.adapt(from_pixels(images, size, "support_images", info.crop), labels, ways)
         return {f"{kind}_{index}": part for kind in _PARTS for index, part in enumerate(getattr(state, kind))}
 
     def predict(state: FlatState, query_images: tf.Tensor) -> tf.Tensor:
-        images = from_pixels(query_images, size, "query_images")
+        images = from_pixels(query_images, size, "query_images", info.crop)
         return never_alone(lambda batch: learner.logits(_unflatten(state), batch), images)
 
     def embed(state: FlatState, query_images: tf.Tensor) -> tf.Tensor:
-        images, whole = from_pixels(query_images, size, "query_images"), _unflatten(state)
+        images, whole = from_pixels(query_images, size, "query_images", info.crop), _unflatten(state)
         moments = None if learner.transductive else whole.moments
         return never_alone(lambda batch: learner.encoder(whole.weights, moments, batch).embedding, images)
 

@@ -54,7 +54,7 @@ def export_model(learner: Learner, info: ModelInfo, path: Path, support: Support
     info = adapted.info
     if adapted.support:
         info = _with_support_images(info, adapted.support)
-        copies = _served_copies(adapted.support, sources or adapted.support.image_names)
+        copies = _served_copies(adapted.support, sources or adapted.support.image_names, info.crop)
         adapted = dataclasses.replace(adapted, copies=copies)
     _save(*fixed_module(adapted, learner.encoder.image_size), info, path)
     return Exported(info.class_names, adapted.warnings)
@@ -66,13 +66,15 @@ def _with_support_images(info: ModelInfo, support: Support) -> ModelInfo:
     images = ImageSet("support", "all", pixels, support.labels, support.class_names, "")
     digests = info.train_images + image_digests(images)
     fingerprints = info.train_fingerprints + image_fingerprints(images)
-    return dataclasses.replace(info, train_images=digests, train_fingerprints=fingerprints)
+    return dataclasses.replace(info, train_images=digests, train_fingerprints=fingerprints, digest_frame=None)
 
 
-def _served_copies(support: Support, sources: Iterable[Any]) -> Copies:
+def _served_copies(support: Support, sources: Iterable[Any], crop: bool) -> Copies:
     """Knows each support image also as the export reads it, since TensorFlow and Pillow round differently."""
     size, digests = support.images.shape[1], digests_of(support.images).numpy()
-    of_file = traced(lambda file: digests_of(from_bytes(file[None], size, support.depth)), tf.TensorSpec([], tf.string))
+    of_file = traced(
+        lambda file: digests_of(from_bytes(file[None], size, support.depth, crop)), tf.TensorSpec([], tf.string)
+    )
     served = digests.copy()
     for row, source in enumerate(sources):
         if isinstance(source, str | bytes):
@@ -81,7 +83,7 @@ def _served_copies(support: Support, sources: Iterable[Any]) -> Copies:
         elif source.shape[2:] == (3,):
             white = 1 if source.dtype.kind == "f" else np.iinfo(source.dtype).max
             pixels = tf.constant(np.divide(source[None], white, dtype=np.float32))
-            served[row] = digests_of(from_pixels(pixels, size, "support"))[0]
+            served[row] = digests_of(from_pixels(pixels, size, "support", crop))[0]
     return find_copies(np.concatenate([digests, served]), np.tile(support.labels, 2))[0]
 
 

@@ -45,8 +45,13 @@ def load_datasets(config: TrainConfig, earlier: dict[str, Any] | None = None) ->
         image_size=config.image_size,
         by_image=by_image,
         near_copies=copies_apart,
+        crop=bool(config.crop),
     )
-    loose = load_without_labels(dataset, config.data_dir, config.image_size) if config.batches == "unlabelled" else None
+    loose = (
+        load_without_labels(dataset, config.data_dir, config.image_size, bool(config.crop))
+        if config.batches == "unlabelled"
+        else None
+    )
     flat = not loose and is_flat(dataset, config.data_dir)
     whole = flat and bool(config.val_dataset)
     if flat and config.batches == "unlabelled" and not whole:  # a few class folders are still images to learn from
@@ -84,7 +89,9 @@ def _other_validation_set(name: str, config: TrainConfig) -> ImageSet:
     """Returns the val split of a data set that brings splits, and the whole of any other."""
     try:
         split = UNSPLIT if is_flat(name, config.data_dir) else "val"
-        return load_split(name, split, data_dir=config.data_dir, image_size=config.image_size or 0)
+        return load_split(
+            name, split, data_dir=config.data_dir, image_size=config.image_size or 0, crop=bool(config.crop)
+        )
     except UserError as error:
         raise UserError(str(error).replace("--dataset=", "--val_dataset=")) from None
 

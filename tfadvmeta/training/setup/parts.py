@@ -76,6 +76,7 @@ def resolve(config: TrainConfig, network: Backbone | None) -> tuple[TrainConfig,
         data_dir=config.data_dir and Path(config.data_dir).expanduser().absolute(),
         image_size=config.image_size or own_size or default_image_size(str(config.dataset)),
         backbone=backbone,
+        crop=True if config.crop is None and isinstance(network, Pretrained) else config.crop,
     )
     return resolved, network
 
@@ -92,7 +93,11 @@ def assemble(config: TrainConfig, network: Backbone | None, earlier: dict[str, A
     label_free, pretrained = config.method == "label_free", network if isinstance(network, Pretrained) else None
     if label_free and network is None and not config.init_from:
         raise UserError("--method=label_free hardens a trained encoder; give --init_from or a pretrained --backbone")
-    teaching = config if label_free else teacher_config(config)
+    teaching = (
+        config.replace(encoder_size=config.teacher_size or config.encoder_size)
+        if label_free
+        else teacher_config(config)
+    )
     teacher = build_encoder(teaching, network) if teaching else None
     method = build_objective(trained, config, classes, teacher)
     objective: Objective = method

@@ -5,7 +5,7 @@ from tfadvmeta.training.run_folder import RunFolder
 
 # The student's settings that also suit a whole-class run. The teacher's other settings are the defaults.
 _SHARED = (
-    *("dataset", "data_dir", "image_size", "encoder_size", "backbone", "width", "white", "init_from"),
+    *("dataset", "data_dir", "image_size", "encoder_size", "crop", "backbone", "width", "white", "init_from"),
     *("seed", "batch_size", "turned", "label_smoothing", "optimizer", "schedule", "momentum", "weight_decay"),
     *("clip_norm", "averaging", "tasks_per_step", "xla", "tasks_at_once", "precision", "checkpoint_seconds", "quiet"),
 )

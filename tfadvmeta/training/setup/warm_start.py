@@ -33,6 +33,7 @@ def inherit_architecture(config: TrainConfig) -> TrainConfig:
         # DN4 needs many descriptors, and no weight's shape depends on the pooling.
         pools=config.pool_count if config.pools is not None or config.learner == "dn4" else theirs.pool_count,
         image_size=config.image_size or theirs.image_size,
+        crop=theirs.crop if config.crop is None else config.crop,
         encoder_size=config.encoder_size or theirs.encoder_size,
     )
 
