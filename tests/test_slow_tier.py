@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from filelock import FileLock
+from small import write_colour_classes
 
 from tfadvmeta import train
 from tfadvmeta.common.flagfiles import preset_names
@@ -52,7 +53,7 @@ def test_the_benchmark_times_a_real_command(data_dir, tmp_path):
     assert float(ratio.removesuffix("x")) == pytest.approx(1000 / float(ours), rel=0.05)
 
 
-def test_the_wheel_runs_the_quickstart_in_another_directory(tmp_path):
+def test_the_wheel_predicts_offline_and_runs_the_quickstart_in_another_directory(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     shutil.copytree(ROOT, source, symlinks=True, ignore=shutil.ignore_patterns(".*", "runs", "build", "*.egg-info"))
     subprocess.run([sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, source], check=True)
@@ -63,11 +64,14 @@ def test_the_wheel_runs_the_quickstart_in_another_directory(tmp_path):
     assert shipped == {path.relative_to(ROOT) for path in ours if path.suffix != ".pyc"}
 
     def run(*arguments):
-        environment = os.environ | {"PYTHONPATH": str(site)}
+        environment = os.environ | {"PYTHONPATH": str(site), "HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "empty")}
         command = [sys.executable, *arguments]
         return subprocess.run(command, cwd=tmp_path, env=environment, check=True, stdout=subprocess.PIPE, text=True)
 
     assert run("-c", "import tfadvmeta; print(tfadvmeta.__file__)").stdout.startswith(str(site))
+    write_colour_classes(tmp_path, ["photos"], classes=2, images=2)
+    answers = json.loads(run("-m", "tfadvmeta", "predict", "--support=photos", "--format=json", "photos").stdout)
+    assert (answers["model"], len(answers["predictions"])) == ("robust_photos", 4)
     run("-m", "tfadvmeta.train", "--preset=quickstart")
     (evaluate,) = (
         line for line in (ROOT / "scripts/quickstart.sh").read_text().splitlines() if "--output=runs/q" in line

@@ -1,8 +1,10 @@
-"""The model in the package: every command finds it by name, and it is the one that its card describes."""
+"""The models in the package: every command finds them by name, and they are the ones that their cards describe."""
 
 import json
 import runpy
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +14,10 @@ from small import write_colour_classes
 from tfadvmeta import api, predict
 from tfadvmeta.common.flagfiles import preset_settings
 from tfadvmeta.errors import UserError
+from tfadvmeta.models.checkpoints import Checkpoint
 from tfadvmeta.models.folder import ModelFolder
 from tfadvmeta.models.loading import load_model
-from tfadvmeta.models.names import SHIPPED_FOLDER
+from tfadvmeta.models.names import SHIPPED_FOLDER, SHIPPED_MODELS
 from tfadvmeta.training.config import TrainConfig
 from tfadvmeta.training.run_folder import RunFolder, binding_settings
 
@@ -36,17 +39,35 @@ def test_it_is_predicts_default(support, queries, capsys):
     assert [each.label for each in api.predict(queries, support=support)] == ["blue", "grey", "red"]
 
 
-def test_it_is_small_and_was_trained_by_its_preset():
-    assert sum(path.stat().st_size for path in (SHIPPED_FOLDER / "robust_cifar_fs").iterdir()) < 10**7
-    architecture, training, recipe, _ = ModelFolder(SHIPPED_FOLDER / "robust_cifar_fs").read_description()
-    preset = TrainConfig.of(None, preset_settings("robust_cifar_fs") | {"image_size": 32})
+@pytest.mark.parametrize(
+    ("name", "megabytes", "resolved"),
+    [("robust_cifar_fs", 10, {"image_size": 32}), ("robust_photos", 25, {"image_size": 224, "crop": True})],
+)
+def test_each_is_small_and_was_trained_by_its_preset(name, megabytes, resolved):
+    assert sum(path.stat().st_size for path in (SHIPPED_FOLDER / name).iterdir()) < megabytes * 10**6
+    architecture, training, recipe, _ = ModelFolder(SHIPPED_FOLDER / name).read_description()
+    preset = TrainConfig.of(None, preset_settings(name) | resolved)
     assert binding_settings(dict(preset)) == binding_settings(dict(TrainConfig(**dict(architecture), **recipe)))
-    assert (training.dataset, recipe["steps"]) == (preset.dataset, preset.steps)
+    assert (training.dataset, recipe["steps"]) == (preset.dataset or "photo_pool", preset.steps)
     assert training.data_dir is None and not {"run_dir", "data_dir"} & set(recipe)
 
 
-def test_its_card_describes_these_weights():
-    assert load_model("robust_cifar_fs")[1].fingerprint in (ROOT / "docs" / "model_card.md").read_text()
+@pytest.mark.parametrize("name", SHIPPED_MODELS)
+def test_its_card_describes_these_weights(name):
+    assert load_model(name)[1].fingerprint in (ROOT / "docs" / "model_card.md").read_text()
+
+
+def test_shipping_rounds_each_kernel_to_half_a_step_of_its_column(tmp_path):
+    random = np.random.default_rng(0)
+    kernel = random.normal(size=(3, 3, 20, 4)).astype(np.float32) * np.float32([1e-4, 1, 50, 0])
+    arrays = {"kernel": kernel, "bias": kernel[0, 0, 0], "token": kernel[:1, :1, 0], "scale": np.ones((), np.float32)}
+    for name, checkpoint in {"whole": Checkpoint(arrays, {}), "small": Checkpoint(arrays, {}).quantised()}.items():
+        checkpoint.write(tmp_path / f"{name}.safetensors")
+    found = Checkpoint.read(tmp_path / "small.safetensors").arrays
+    assert {name: array.dtype for name, array in found.items()} == dict.fromkeys(arrays, np.float32)
+    assert (np.abs(found.pop("kernel") - kernel) <= np.abs(kernel).max((0, 1, 2)) / 253).all()
+    assert all(np.array_equal(array, arrays[name]) for name, array in found.items())
+    assert (tmp_path / "small.safetensors").stat().st_size < (tmp_path / "whole.safetensors").stat().st_size / 2
 
 
 def test_a_folder_of_its_name_comes_first(runs):
@@ -98,3 +119,14 @@ def test_it_is_accurate_and_robust_on_new_classes(shared, tmp_path):
     # About two standard errors under the card's figures.
     assert result["clean"]["accuracy"] > 0.62
     assert result["robust"][0]["accuracy"] > 0.36
+
+
+@pytest.mark.slow
+def test_the_default_is_accurate_and_robust_on_photos(shared, tmp_path):
+    subprocess.run([sys.executable, shared / "data" / "unpack.py", tmp_path, "photos"], check=True)
+    birds = tmp_path / "photos" / "test" / "birds"
+    result = api.evaluate("robust_photos", dataset=birds, episodes=6, queries=1, checks=False)
+    assert result["robust"][0]["epsilon"] == pytest.approx(4 / 255)
+    # Over two standard errors under the figures in docs/results.md.
+    assert result["clean"]["accuracy"] > 0.75
+    assert result["robust"][0]["accuracy"] > 0.4
