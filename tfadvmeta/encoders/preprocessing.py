@@ -1,11 +1,14 @@
 """What an encoder does to an image in [0, 1] before its network sees it. Attacks work on the image before this."""
 
+import contextvars
 import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
+
+CONVERTING = contextvars.ContextVar("converting", default=False)  # a graph is being traced for ONNX or LiteRT
 
 
 class Preprocessing(NamedTuple):
@@ -28,7 +31,10 @@ def resized(maps: tf.Tensor, weights: np.ndarray) -> tf.Tensor:
     """Applies a filter [new side, side] to square maps. XLA compiles this, unlike TensorFlow's antialiased resize."""
     (size, side), channels, matrix = weights.shape, maps.shape[-1], tf.constant(weights, maps.dtype)
     rows = tf.reshape(matrix @ tf.reshape(maps, [-1, side, side * channels]), [-1, side, channels])
-    return tf.reshape(tf.einsum("xw,nwc->nxc", matrix, rows), [-1, size, size, channels])
+    # The two are equal, but an einsum crashes LiteRT's converter.
+    return tf.reshape(
+        matrix @ rows if CONVERTING.get() else tf.einsum("xw,nwc->nxc", matrix, rows), [-1, size, size, channels]
+    )
 
 
 def bicubic_weights(side: int, size: int, antialias: bool) -> np.ndarray:

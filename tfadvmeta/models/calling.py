@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfadvmeta.encoders.preprocessing import CONVERTING
 from tfadvmeta.errors import UserError
 from tfadvmeta.learners.base import Learner
 
@@ -26,6 +27,8 @@ def never_alone(function: Callable[..., Any], *batches: tf.Tensor) -> Any:
 
     oneDNN aborts the process on an empty batch, and is many times slower on one image than on two.
     """
+    if CONVERTING.get():  # In another runtime, a second image would only double the cost.
+        return function(*batches)
     count = tf.shape(batches[0])[0]
 
     def padded(batch: tf.Tensor) -> tf.Tensor:
@@ -45,6 +48,9 @@ def in_one_line(failure: str) -> Iterator[None]:
     except UserError:
         raise
     except (tf.errors.OpError, ValueError, TypeError) as error:
-        lines = [line.strip() for line in str(getattr(error, "message", error)).splitlines()]
-        cause = next((line for line in reversed(lines) if line and not line.startswith("[[")), type(error).__name__)
-        raise UserError(f"{failure}: {cause[:400]}") from error
+        raise UserError(f"{failure}: {cause_of(error)}") from error
+
+
+def cause_of(error: Exception) -> str:
+    lines = [line.strip() for line in str(getattr(error, "message", error)).splitlines()]
+    return next((line for line in reversed(lines) if line and not line.startswith("[[")), type(error).__name__)[:400]

@@ -12,6 +12,7 @@ from tfadvmeta.attacks.outputs import only_output
 from tfadvmeta.classifier import Classifier, ModelInfo
 from tfadvmeta.encoders.keras_models import describe_network, expected_white
 from tfadvmeta.errors import UserError
+from tfadvmeta.models.bridge import bridged
 
 ARGUMENTS = ("support_images", "support_labels", "query_images")
 
@@ -56,32 +57,15 @@ def as_classifier(model: Any, gradient: Gradient | None = None) -> Classifier:
     if gradient is None and isinstance(classify, tf.types.experimental.Callable):
         return from_classify(classify)
 
-    def forward(*arrays: Any) -> tf.Tensor:
-        # Copies, since the arrays share TensorFlow's memory and the callable may write to them.
-        return tf.numpy_function(
-            lambda *given: np.asarray(classify(*map(np.array, given)), np.float32), arrays, tf.float32
-        )
-
-    if gradient is None:
-        return from_classify(forward)
-
     def both_gradients(*arrays: np.ndarray) -> list[np.ndarray]:
-        found = gradient(*map(np.array, arrays))
-        given = found if isinstance(found, tuple) else (np.zeros_like(arrays[0]), found)
-        pair = [np.asarray(part, np.float32) for part in given]
+        assert gradient
+        found = gradient(*arrays)
+        pair = list(map(np.asarray, found if isinstance(found, tuple) else (np.zeros_like(arrays[0]), found)))
         if [part.shape for part in pair] != [arrays[0].shape, arrays[2].shape]:
             raise ValueError(f"the gradient callable returned shape {pair[-1].shape} for images of {arrays[2].shape}")
         return pair
 
-    @tf.custom_gradient
-    def differentiable(support: tf.Tensor, labels: tf.Tensor, queries: tf.Tensor) -> tuple[tf.Tensor, Any]:
-        def backward(weights: tf.Tensor) -> tuple[tf.Tensor, None, tf.Tensor]:
-            pair = tf.numpy_function(both_gradients, [support, labels, queries, weights], [tf.float32] * 2)
-            return tf.ensure_shape(pair[0], support.shape), None, tf.ensure_shape(pair[1], queries.shape)
-
-        return forward(support, labels, queries), backward
-
-    return from_classify(differentiable)
+    return from_classify(bridged(classify, lambda: both_gradients if gradient else None))
 
 
 def from_keras_classifier(model: keras.Model, info: ModelInfo, image_size: int | None) -> tuple[Classifier, ModelInfo]:

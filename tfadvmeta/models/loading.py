@@ -15,6 +15,8 @@ from tfadvmeta.learners.build import build_learner, head_on
 from tfadvmeta.models.checkpoints import FORMAT_VERSION
 from tfadvmeta.models.folder import ModelFolder
 from tfadvmeta.models.names import model_folder
+from tfadvmeta.models.portable_exports import load_portable_export
+from tfadvmeta.models.runtimes import open_file
 from tfadvmeta.models.saved_models import load_saved_model
 
 
@@ -24,11 +26,16 @@ def load_model(
     """`path` is a model's folder, which a run folder is too, a SavedModel, a shipped model or a pretrained encoder."""
     if names_pretrained(path):
         return load_learner(path, head, image_size, crop)
-    if not ((folder := model_folder(path)) / "saved_model.pb").is_file():
-        return load_learner(folder, head, image_size, crop)
+    place = model_folder(path)
+    file = open_file(place) if place.is_file() else None
+    if not (file or (place / "saved_model.pb").is_file()):
+        return load_learner(place, head, image_size, crop)
     if head:
-        raise UserError(f"--head={head}: {path} is a SavedModel, whose head is fixed; give its run folder")
-    model, info = load_saved_model(folder)
+        kind = "an export" if file else "a SavedModel"
+        raise UserError(f"--head={head}: {path} is {kind}, whose head is fixed; give its run folder")
+    model, info = load_portable_export(file) if file else load_saved_model(place)
+    if file and image_size not in (None, info.image_size):
+        raise UserError(f"--image_size={image_size}: {path} takes images of {info.image_size} px alone")
     return model, reframed(info, crop=crop)
 
 

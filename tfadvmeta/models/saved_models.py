@@ -1,6 +1,7 @@
 """Loads a SavedModel as a `Classifier`: one of our own exports, with its record, or anybody's."""
 
 import hashlib
+import json
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from tfadvmeta.classifier import Classifier, ModelInfo
-from tfadvmeta.common.files import read_json
+from tfadvmeta.common.files import check_format, read_text
 from tfadvmeta.errors import UserError
 from tfadvmeta.models.foreign import ARGUMENTS, FunctionClassifier, from_classify
 
@@ -21,7 +22,7 @@ FORMAT_VERSION = 3
 
 def load_saved_model(path: Path) -> tuple[Classifier, ModelInfo]:
     """Takes one of our exports, or any SavedModel with `classify`, as a function or a signature."""
-    info = _read_info(path / INFO_FILE) if (path / INFO_FILE).exists() else None
+    info = read_info(read_text(file), file) if (file := path / INFO_FILE).exists() else None
     try:
         saved = tf.saved_model.load(str(path))
     except (OSError, ValueError, KeyError, IndexError, RuntimeError, DecodeError, tf.errors.OpError) as error:
@@ -47,10 +48,13 @@ def load_saved_model(path: Path) -> tuple[Classifier, ModelInfo]:
     return model, info or ModelInfo(name=path.resolve().name, image_size=_image_size(traces), fingerprint=_digest(path))
 
 
-def _read_info(file: Path) -> ModelInfo:
+def read_info(text: str, file: Path) -> ModelInfo:
+    """Reads the record of an export in any format. Errors name `file`."""
     try:
-        return pydantic.TypeAdapter(ModelInfo).validate_python(read_json(file, FORMAT_VERSION).get("info"))
-    except pydantic.ValidationError:
+        record = json.loads(text)
+        check_format(file, record, FORMAT_VERSION)
+        return pydantic.TypeAdapter(ModelInfo).validate_python(record.get("info"))
+    except (json.JSONDecodeError, pydantic.ValidationError):
         raise UserError(f"{file}: damaged; export the model again") from None
 
 

@@ -1,1 +1,1 @@
-"""SavedModels that need TensorFlow alone."""
+"""Exports that run without this package: SavedModels, ONNX files and LiteRT files."""

@@ -1,6 +1,7 @@
 """Builds the export whose classes are fixed. It takes images, and gives class names and scores."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -13,8 +14,11 @@ from tfadvmeta.serving.export.file_decoding import from_bytes
 from tfadvmeta.serving.export.graphs import from_pixels, images_spec, traced
 
 
-def fixed_module(adapted: AdaptedModel, size: int) -> tuple[tf.Module, dict[str, Any]]:
-    """Returns the module and its signatures. It leaves out what tells of single support images and is not needed."""
+def fixed_answers(adapted: AdaptedModel) -> tuple[tf.Module, AdaptedModel, Callable[[tf.Tensor], dict[str, tf.Tensor]]]:
+    """Returns a module of what an export stores, the model as it is stored, and the function that gives its outputs.
+
+    It leaves out what tells of single support images and is not needed.
+    """
     state, names = adapted.state._replace(support=NO_SUPPORT), adapted.info.class_names
     if isinstance(adapted.model, DN4):
         # In their own order, the descriptors are each image's feature map, which shows where its edges and colours lie.
@@ -40,6 +44,12 @@ def fixed_module(adapted: AdaptedModel, size: int) -> tuple[tf.Module, dict[str,
             "scores": scores,
         }
 
+    return module, adapted, answer
+
+
+def fixed_module(adapted: AdaptedModel, size: int) -> tuple[tf.Module, dict[str, Any]]:
+    """Returns the module and its signatures."""
+    module, adapted, answer = fixed_answers(adapted)
     sized = traced(without_xla()(answer), tf.TensorSpec([None, size, size, 3]))
     # Only what the answer reads is kept, so adapted weights take the place of the encoder's own.
     module.weights = list(sized.get_concrete_function().variables)

@@ -1,4 +1,4 @@
-"""Runs `export`, which writes a SavedModel that needs TensorFlow alone, with its record."""
+"""Runs `export`, which writes a SavedModel, an ONNX file or a LiteRT file, with its record."""
 
 import contextlib
 import dataclasses
@@ -27,6 +27,7 @@ from tfadvmeta.serving.export.file_decoding import from_bytes
 from tfadvmeta.serving.export.fixed_module import fixed_module
 from tfadvmeta.serving.export.general_module import general_module
 from tfadvmeta.serving.export.graphs import from_pixels, traced
+from tfadvmeta.serving.export.portable_files import check_destination, write_portable
 from tfadvmeta.serving.reading import each_image
 from tfadvmeta.serving.support import Support, SupportSource
 
@@ -38,12 +39,19 @@ class Exported(NamedTuple):
     warnings: list[str]
 
 
-def export_model(learner: Learner, info: ModelInfo, path: Path, support: SupportSource | None = None) -> Exported:
+def export_model(
+    learner: Learner, info: ModelInfo, path: Path, support: SupportSource | None = None, format: str = "savedmodel"
+) -> Exported:
     """Writes the export. Its classes are fixed if there is a support set, or if the model has its own."""
+    portable = format != "savedmodel"
     with _reported(path), contextlib.suppress(FileNotFoundError):
-        if (names := {entry.name for entry in path.iterdir()}) and (INFO_FILE not in names or names - _OWN_FILES):
+        if portable:
+            check_destination(path, format)
+        elif (names := {entry.name for entry in path.iterdir()}) and (INFO_FILE not in names or names - _OWN_FILES):
             raise UserError(f"--output={path}: it holds files that are not an earlier export; choose a new folder")
     if support is None and not info.class_names:
+        if portable:
+            raise UserError(f"--format={format} has fixed classes: give --support, or a fine-tuned classifier")
         _save(*general_module(learner, info), info, path)
         return Exported((), [])
     sources = None
@@ -54,6 +62,11 @@ def export_model(learner: Learner, info: ModelInfo, path: Path, support: Support
     info = adapted.info
     if adapted.support:
         info = _with_support_images(info, adapted.support)
+    if portable:
+        with _reported(path):
+            write_portable(adapted, _record(info), path, format)
+        return Exported(info.class_names, adapted.warnings)
+    if adapted.support:
         copies = _served_copies(adapted.support, sources or adapted.support.image_names, info.crop)
         adapted = dataclasses.replace(adapted, copies=copies)
     _save(*fixed_module(adapted, learner.encoder.image_size), info, path)
@@ -87,20 +100,23 @@ def _served_copies(support: Support, sources: Iterable[Any], crop: bool) -> Copi
     return find_copies(np.concatenate([digests, served]), np.tile(support.labels, 2))[0]
 
 
-def _save(module: tf.Module, signatures: dict[str, object], info: ModelInfo, path: Path) -> None:
-    """Writes the SavedModel and its record. An earlier export stays until the new one is whole on the disk."""
+def _record(info: ModelInfo) -> str:
     if (dataset := info.dataset) and not is_named(dataset):  # The record holds no path of this machine.
         dataset = public_name(dataset)
         dataset = f"./{dataset}" if is_named(dataset) else dataset  # a folder called "cub" is not that benchmark
     info = dataclasses.replace(info, dataset=dataset, data_dir=None)
-    record = {"format_version": FORMAT_VERSION, "info": dataclasses.asdict(info)}
+    return json.dumps({"format_version": FORMAT_VERSION, "info": dataclasses.asdict(info)}, indent=2)
+
+
+def _save(module: tf.Module, signatures: dict[str, object], info: ModelInfo, path: Path) -> None:
+    """Writes the SavedModel and its record. An earlier export stays until the new one is whole on the disk."""
     with _reported(path):
         folder = Path(os.path.realpath(path))  # so that a link to an export stays a link
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}.") as scratch:
             fresh, earlier = Path(scratch, "new"), Path(scratch, "old")
             tf.saved_model.save(module, str(fresh), signatures)
-            (fresh / INFO_FILE).write_text(json.dumps(record, indent=2), encoding="utf-8")
+            (fresh / INFO_FILE).write_text(_record(info), encoding="utf-8")
             for file in filter(Path.is_file, fresh.rglob("*")):
                 sync(file)
             try:
