@@ -1,16 +1,14 @@
-"""Other people's models as `Classifier`s: Keras classifiers, TensorFlow functions and plain Python callables."""
+"""Other people's few-shot models as `Classifier`s: TensorFlow functions and plain Python callables."""
 
 import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
 from tfadvmeta.attacks.outputs import only_output
-from tfadvmeta.classifier import Classifier, ModelInfo
-from tfadvmeta.encoders.keras_models import describe_network, expected_white
+from tfadvmeta.classifier import Classifier
 from tfadvmeta.errors import UserError
 from tfadvmeta.models.bridge import bridged
 
@@ -66,17 +64,3 @@ def as_classifier(model: Any, gradient: Gradient | None = None) -> Classifier:
         return pair
 
     return from_classify(bridged(classify, lambda: both_gradients if gradient else None))
-
-
-def from_keras_classifier(model: keras.Model, info: ModelInfo, image_size: int | None) -> tuple[Classifier, ModelInfo]:
-    """Takes a model of images alone, whose outputs follow `info.class_names`."""
-    if not info.class_names:
-        raise UserError(
-            f"model: {model.name} takes no support set. If it is a classifier, pass info=ModelInfo(class_names=...); "
-            "if it is an encoder, give it a few-shot head with api.with_head"
-        )
-    if not (size := info.image_size or describe_network(model)[1] or image_size):
-        raise UserError(f"image_size is required: {model.name} does not say what size its images have")
-    white = expected_white(model, size)
-    classifier = from_classify(lambda support_images, support_labels, images: model(white * images, training=False))
-    return classifier, dataclasses.replace(info, image_size=size)

@@ -1,5 +1,6 @@
 """Loads whatever `--model` names."""
 
+import contextlib
 import dataclasses
 import hashlib
 from pathlib import Path
@@ -7,34 +8,71 @@ from pathlib import Path
 from tfadvmeta.classifier import Classifier, ModelInfo
 from tfadvmeta.common.files import read_json
 from tfadvmeta.encoders.encoder import Encoder
-from tfadvmeta.encoders.pretrained.hub import names_pretrained
+from tfadvmeta.encoders.keras_models import load_network
+from tfadvmeta.encoders.pretrained.hub import NotBuiltHere, names_pretrained
 from tfadvmeta.encoders.pretrained.network import Pretrained
 from tfadvmeta.errors import UserError
 from tfadvmeta.learners.base import Learner
 from tfadvmeta.learners.build import build_learner, head_on
 from tfadvmeta.models.checkpoints import FORMAT_VERSION
 from tfadvmeta.models.folder import ModelFolder
+from tfadvmeta.models.foreign_config import PIXEL_FLAGS, ForeignConfig
+from tfadvmeta.models.hub_models import is_classifier, load_hub_model
 from tfadvmeta.models.names import model_folder
+from tfadvmeta.models.networks import as_model, of_keras, of_onnx
 from tfadvmeta.models.portable_exports import load_portable_export
-from tfadvmeta.models.runtimes import open_file
-from tfadvmeta.models.saved_models import load_saved_model
+from tfadvmeta.models.runtimes import ModelFile, OnnxFile, open_file
+from tfadvmeta.models.saved_models import INFO_FILE, load_saved_model
 
 
 def load_model(
-    path: str | Path, head: str | None = None, image_size: int | None = None, crop: bool | None = None
+    path: str | Path,
+    head: str | None = None,
+    image_size: int | None = None,
+    crop: bool | None = None,
+    flags: ForeignConfig | None = None,
+    few_shot: bool = False,
 ) -> tuple[Classifier, ModelInfo]:
-    """`path` is a model's folder, which a run folder is too, a SavedModel, a shipped model or a pretrained encoder."""
-    if names_pretrained(path):
-        return load_learner(path, head, image_size, crop)
-    place = model_folder(path)
-    file = open_file(place) if place.is_file() else None
-    if not (file or (place / "saved_model.pb").is_file()):
-        return load_learner(place, head, image_size, crop)
+    """`path` is a model or run folder, a shipped model, an export, an ONNX or Keras file, or a hub's model.
+
+    Somebody else's network is an encoder if `head`, `few_shot` or a job's `flags` ask for one. Without flags, so is
+    every model of a hub.
+    """
+    on_hub = names_pretrained(path)
+    few_shot = few_shot or bool(head) or (flags.asks_for_few_shot() if flags else on_hub)
+    flags = flags or ForeignConfig()
+    if on_hub:
+        flags.refuse(path, PIXEL_FLAGS)
+        if not (classifier := not few_shot and is_classifier(str(path))):
+            flags.refuse(f"{path} under a few-shot head")
+            with contextlib.suppress(NotBuiltHere):
+                return load_learner(path, head, image_size, crop)
+        network, few_shot = load_hub_model(str(path), classifier), not classifier
+    elif (place := model_folder(path)).suffix == ".keras" and place.is_file():
+        network = of_keras(load_network(place), place.name)
+    elif isinstance(file := open_file(place), OnnxFile) and INFO_FILE not in file.metadata:
+        network = of_onnx(file)
+    else:
+        flags.refuse(path)
+        return _load_finished(path, file or place, head, image_size, crop)
+    if crop is not None:
+        network = network._replace(info=dataclasses.replace(network.info, crop=crop))
+    return as_model(network, flags, head, image_size, few_shot)
+
+
+def _load_finished(
+    path: str | Path, found: ModelFile | Path, head: str | None, image_size: int | None, crop: bool | None
+) -> tuple[Classifier, ModelInfo]:
+    """Loads a model that takes images in [0, 1] as they are: one of our own, an export, or a SavedModel."""
+    if isinstance(found, Path) and found.is_file():
+        raise UserError(f"--model={path}: a model's file ends in .onnx, .tflite or .keras; a pickle is never read")
+    if isinstance(found, Path) and not (found / "saved_model.pb").is_file():
+        return load_learner(found, head, image_size, crop)
     if head:
-        kind = "an export" if file else "a SavedModel"
+        kind = "a SavedModel" if isinstance(found, Path) else "an export"
         raise UserError(f"--head={head}: {path} is {kind}, whose head is fixed; give its run folder")
-    model, info = load_portable_export(file) if file else load_saved_model(place)
-    if file and image_size not in (None, info.image_size):
+    model, info = load_saved_model(found) if isinstance(found, Path) else load_portable_export(found)
+    if isinstance(found, ModelFile) and image_size not in (None, info.image_size):
         raise UserError(f"--image_size={image_size}: {path} takes images of {info.image_size} px alone")
     return model, reframed(info, crop=crop)
 
@@ -103,6 +141,6 @@ def describe_learner(learner: Learner, info: ModelInfo | None = None) -> ModelIn
     return dataclasses.replace(
         info or learner.info,
         image_size=learner.encoder.image_size,
-        fingerprint=digest.hexdigest()[:16],
+        fingerprint=learner.info.fingerprint if learner.encoder.network.foreign else digest.hexdigest()[:16],
         transductive=learner.transductive,
     )

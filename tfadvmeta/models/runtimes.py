@@ -6,6 +6,7 @@ Neither runtime has gradients. Those come from the same graph and weights, rebui
 import abc
 import copy
 import functools
+import hashlib
 import logging
 import os
 import warnings
@@ -22,6 +23,7 @@ from tfadvmeta.errors import UserError
 from tfadvmeta.models.bridge import Gradients, bridged
 from tfadvmeta.models.calling import cause_of
 from tfadvmeta.models.extras import from_extra
+from tfadvmeta.models.onnx_graphs import prepare_for_pytorch, show_logits
 from tfadvmeta.models.torch_modules import TorchFunction
 from tfadvmeta.runtime import without_stderr
 
@@ -57,8 +59,7 @@ class ModelFile(abc.ABC):
                 # Its guess at an unknown operation is PyTorch's function of that name, which might be `load`.
                 warnings.filterwarnings("error", category=RuntimeWarning, module="onnx2pytorch")
                 model, name = self._as_onnx(output)
-                _keep_only(model.graph, name)
-                _pass_on_matrices(model.graph)
+                prepare_for_pytorch(model.graph, name)
                 rebuilt = TorchFunction(converter.ConvertModel(model).requires_grad_(False).float())
                 self._compare(rebuilt, output)
         except Exception as error:  # the converters raise many kinds
@@ -101,7 +102,7 @@ class OnnxFile(ModelFile):
         try:
             # Both libraries refuse weights that lie outside the model's folder.
             self._model = model = onnx.load(path, "protobuf")
-            _show_logits(model.graph)
+            show_logits(model.graph)
             self._session = runtime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
         except Exception as error:  # protobuf, onnx and onnxruntime raise many kinds
             raise UserError(f"{path}: not an ONNX model that onnxruntime can load ({cause_of(error)})") from None
@@ -114,6 +115,9 @@ class OnnxFile(ModelFile):
         self.dtype = onnx.helper.tensor_dtype_to_np_dtype(declared.type.tensor_type.elem_type)
         self.outputs = [each.name for each in model.graph.output]
         self.metadata = {entry.key: entry.value for entry in model.metadata_props}
+
+    def fingerprint(self) -> str:
+        return hashlib.sha256(self._model.SerializeToString()).hexdigest()[:16]
 
     def run(self, images: np.ndarray, output: str) -> np.ndarray:
         images = np.rint(images) if self.dtype.kind in "iu" else images
@@ -152,46 +156,7 @@ class LiteRtFile(ModelFile):
 def open_file(path: Path) -> ModelFile | None:
     """Opens an ONNX or LiteRT file, by its ending."""
     kind = {".onnx": OnnxFile, ".tflite": LiteRtFile}.get(path.suffix.lower())
-    return kind(path) if kind else None
-
-
-def _show_logits(graph: Any) -> None:
-    """Adds the input of a final softmax as the output `logits`, since a confident softmax rounds gradients away."""
-    makers = {name: node for node in graph.node for name in node.output}
-    node = makers.get(graph.output[0].name)
-    while node and node.op_type == "Identity":
-        node = makers.get(node.input[0])
-    if not (node and node.op_type == "Softmax") or any(each.name == "logits" for each in graph.output):
-        return
-    if "logits" not in makers:
-        graph.node.add(op_type="Identity", input=node.input, output=["logits"])
-    elif node.input[0] != "logits":
-        return
-    graph.output.add(name="logits", type=graph.output[0].type)
-
-
-def _keep_only(graph: Any, output: str) -> None:
-    """Drops the other outputs, and the operations that only they need."""
-    needed, nodes = {output}, list(graph.node)
-    if not any(attribute.HasField("g") for node in nodes for attribute in node.attribute):  # branches read any value
-        for place, node in reversed(list(enumerate(nodes))):
-            if needed.isdisjoint(node.output):
-                del graph.node[place]
-            else:
-                needed.update(node.input)
-    del graph.output[:]
-    graph.output.add(name=output)
-
-
-def _pass_on_matrices(graph: Any) -> None:
-    """Puts an Identity between a MatMul and its stored matrix, which onnx2pytorch would always put on the right."""
-    stored, kind = {each.name for each in graph.initializer}, type(graph.node[0])
-    for place, node in reversed(list(enumerate(graph.node))):
-        if node.op_type == "MatMul" and node.input[0] in stored:
-            name = f"{node.output[0]}/matrix"
-            passing = kind(op_type="Identity", input=node.input[:1], output=[name])
-            node.input[0] = name
-            graph.node.insert(place, passing)
+    return kind(path) if kind and path.is_file() else None
 
 
 def _threads() -> int:

@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,18 @@ def is_torch_module(model: object) -> bool:
     return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
 
 
+def main_output(output: Any) -> Any:
+    """Picks the logits, or else the features, from a module's outputs. Of several unnamed ones, it is the first."""
+    if isinstance(output, Mapping):
+        named = (output[name] for name in ("logits", "pooler_output", "last_hidden_state") if name in output)
+        return next(named, next(iter(output.values())))
+    return output[0] if isinstance(output, tuple | list) else output
+
+
 class TorchFunction:
     """Runs the module in evaluation mode on its own device, and leaves it as it was. `pick` selects its one output."""
 
-    def __init__(self, module: Any, pick: Callable[[Any], Any] = lambda output: output) -> None:
+    def __init__(self, module: Any, pick: Callable[[Any], Any] = main_output) -> None:
         self._torch, self._module, self._pick = sys.modules["torch"], module, pick
 
     def __call__(self, *arrays: np.ndarray) -> np.ndarray:

@@ -12,6 +12,11 @@ from tfadvmeta.common.files import read_text
 from tfadvmeta.errors import UserError
 
 PREFIX = "hf://"
+SHARD_INDEX = "model.safetensors.index.json"
+
+
+class NotBuiltHere(UserError):
+    """The model may be sound, but its architecture has no build in Keras."""
 
 
 def names_pretrained(place: str | os.PathLike[str]) -> bool:
@@ -28,6 +33,13 @@ def read_config(file: Path) -> dict[str, Any]:
         return dict(json.loads(read_text(file)))
     except (ValueError, TypeError) as error:
         raise UserError(str(error) if isinstance(error, UserError) else f"{file}: not valid JSON ({error})") from None
+
+
+def required_file(source: str, name: str) -> Path:
+    if found := find_file(source, name):
+        return found
+    pickled = "; weights in a pickle, such as pytorch_model.bin, are never read, since that can run code"
+    raise UserError(f"{source}: it has no {name}" + pickled * name.endswith(".safetensors"))
 
 
 def find_file(source: str, name: str) -> Path | None:

@@ -9,7 +9,7 @@ from tfadvmeta.common.files import public_name
 from tfadvmeta.encoders.encoder import Network
 from tfadvmeta.encoders.preprocessing import Preprocessing
 from tfadvmeta.encoders.pretrained.architectures import FAMILIES, Architecture, checked, read_architecture
-from tfadvmeta.encoders.pretrained.hub import find_file, read_config
+from tfadvmeta.encoders.pretrained.hub import SHARD_INDEX, NotBuiltHere, find_file, read_config, required_file
 from tfadvmeta.encoders.pretrained.weights import load_weights
 from tfadvmeta.errors import UserError
 
@@ -22,8 +22,8 @@ class Pretrained(NamedTuple):
     @classmethod
     def fetch(cls, source: str) -> "Pretrained":
         """The configuration is read first, so that weights which could not be used are never downloaded."""
-        config = read_config(_required(source, "config.json"))
-        preprocessor = read_config(_required(source, "preprocessor_config.json")) if "model_type" in config else {}
+        config = read_config(required_file(source, "config.json"))
+        preprocessor = read_config(required_file(source, "preprocessor_config.json")) if "model_type" in config else {}
         try:
             architecture = checked(read_architecture(config, preprocessor)._asdict())
         except KeyError as error:
@@ -31,10 +31,12 @@ class Pretrained(NamedTuple):
         except (TypeError, ValueError):
             raise UserError(f"{source}: the sizes in its config.json do not describe a network") from None
         except LookupError as error:
-            raise UserError(
+            raise NotBuiltHere(
                 f"{source}: {error} is not built here; plain ViT, DINOv2, ResNet and ConvNeXt are"
             ) from None
-        return cls(source, architecture, _required(source, "model.safetensors"))
+        if not find_file(source, "model.safetensors") and find_file(source, SHARD_INDEX):
+            raise NotBuiltHere(f"{source}: weights in several files are not read here")
+        return cls(source, architecture, required_file(source, "model.safetensors"))
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Pretrained":
@@ -61,10 +63,3 @@ class Pretrained(NamedTuple):
             load_weights(model, self.weights, self.source)
         preprocessing = Preprocessing(size, tuple(mean), tuple(deviation))
         return Network(model, preprocessing, pooling="own", built_here=True, mixed_precision=True)
-
-
-def _required(source: str, name: str) -> Path:
-    if found := find_file(source, name):
-        return found
-    pickled = "; weights in a pickle, such as pytorch_model.bin, are never read, since that can run code"
-    raise UserError(f"{source}: it has no {name}" + pickled * name.endswith(".safetensors"))

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import safetensors.numpy
 
+from tfadvmeta.encoders.pretrained.hub import NotBuiltHere
 from tfadvmeta.errors import UserError
 
 # Each is applied in turn, and together they give transformers' weights the names that timm uses.
@@ -64,7 +65,7 @@ def load_weights(model: keras.Model, file: Path, source: str) -> None:
                 raise UserError(f"{source}: the weight {name} does not have the shape that its config.json implies")
             variable.assign(array.reshape(variable.shape).astype(variable.dtype))
     if unknown := [name for name in arrays if not _UNUSED.fullmatch(name)]:
-        raise UserError(
+        raise NotBuiltHere(
             f"{source}: it has the weight {min(unknown)}, so its architecture is not one that is built here"
         )
 

@@ -43,6 +43,8 @@ def export_model(
     learner: Learner, info: ModelInfo, path: Path, support: SupportSource | None = None, format: str = "savedmodel"
 ) -> Exported:
     """Writes the export. Its classes are fixed if there is a support set, or if the model has its own."""
+    if learner.encoder.network.foreign:
+        raise UserError(f"{info.name} runs outside this package, so it cannot be exported")
     portable = format != "savedmodel"
     with _reported(path), contextlib.suppress(FileNotFoundError):
         if portable:
