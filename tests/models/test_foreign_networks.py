@@ -107,6 +107,7 @@ def test_predict_does_not_take_a_softmax_twice(tmp_path):
         (["--model=a.onnx", "--mean=1,2"], "--mean: give one value"),
         (["--model=a.onnx", "--std=0"], "--std: give one value"),
         (["--model=wide.keras"], "wide.keras has 192 unnamed outputs, and the data set has 3 classes"),
+        (["--model=none.onnx"], "--model=none.onnx: no such file"),
         (["--model=free.onnx"], "--image_size is required"),
         (["--model=flat.onnx"], "has no axis of 1 or 3 channels"),
         (["--model=weights.pt"], "a pickle is never read"),

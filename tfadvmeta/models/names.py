@@ -27,4 +27,6 @@ def model_folder(model: str | Path, flag: str = "model") -> Path:
         raise UserError(f"{flag}: expected a path, not a {type(model).__name__}; api.with_head takes a Keras encoder")
     if str(model) in SHIPPED_MODELS:
         warnings.warn(f"--{flag}={model} is the folder here, not the shipped model, {_SHIPPED}{model}", stacklevel=1)
+    if Path(model).suffix in (".onnx", ".tflite", ".keras") and not Path(model).expanduser().exists():
+        raise UserError(f"--{flag}={model}: no such file")
     return existing(model, flag)
