@@ -68,7 +68,8 @@ def run_python(block, names):
         return real_train(*arguments, **settings | TINY["train"] | (own and own | {"image_size": 28}))
 
     def evaluate(*arguments, **settings):
-        return real_evaluate(*arguments, **settings | TINY["evaluate"] | ({} if "info" in settings else FEW_EPISODES))
+        episodes = {} if "class_names" in settings else FEW_EPISODES
+        return real_evaluate(*arguments, **settings | TINY["evaluate"] | episodes)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(api, "train", train)
@@ -122,7 +123,8 @@ def test_the_auditors_tutorial(workplace):
 @pytest.mark.slow
 def test_evaluating_someone_elses_model(workplace):
     names = follow("docs/how_to/audit.md")
-    assert "no_gradients" in warning_codes(names["black_box"])
+    assert not {"no_gradients", "zero_gradients"} & set(warning_codes(names["in_jax"]))
+    assert names["in_jax"]["robust"][0]["accuracy"] < names["in_jax"]["clean"]["accuracy"]
     assert names["result"]["episodes"] == 10  # an ordinary classifier meets each photo once
     assert np.abs(names["attacked"] - names["images"]).max() == pytest.approx(8 / 255, abs=1e-6)
 

@@ -24,12 +24,16 @@ from tfadvmeta.evaluation.result import Result
 from tfadvmeta.learners.base import Learner
 from tfadvmeta.learners.build import build_encoder, head_on
 from tfadvmeta.learners.config import ModelConfig
-from tfadvmeta.models.foreign import Classify, Gradient, as_classifier, from_keras_classifier
+from tfadvmeta.models.foreign import Classify, Gradient, as_classifier
+from tfadvmeta.models.foreign_config import ForeignConfig
 from tfadvmeta.models.loading import describe_learner, load_learner, load_model, reframed
 from tfadvmeta.models.names import DEFAULT_MODEL
+from tfadvmeta.models.networks import from_object
+from tfadvmeta.models.torch_modules import is_torch_module
 from tfadvmeta.reports.config import CompareConfig
 from tfadvmeta.reports.job import run_comparison, write_report
 from tfadvmeta.serving.config import PredictConfig
+from tfadvmeta.serving.export.config import ExportConfig
 from tfadvmeta.serving.export.job import Exported, export_model
 from tfadvmeta.serving.job import make_predictor
 from tfadvmeta.serving.predictor import Prediction, Predictor
@@ -61,8 +65,13 @@ def load(model: str | Path, head: str | None = None, image_size: int | None = No
     return load_model(model, head, image_size)[0]
 
 
-def with_head(encoder: keras.Model, head: str = "prototypes", image_size: int | None = None) -> Learner:
-    """Puts a few-shot head on a trained Keras encoder, whose weights it shares and never changes."""
+def with_head(encoder: Any, head: str = "prototypes", image_size: int | None = None, **pixels: Any) -> Learner:
+    """Puts a few-shot head on a trained Keras or PyTorch encoder, whose weights it shares and never changes.
+
+    `pixels` are `white`, `mean`, `std` and `bgr`. With them, or from PyTorch, the model cannot be exported.
+    """
+    if pixels or is_torch_module(encoder):
+        return from_object(encoder, ForeignConfig(**pixels), head, image_size)[0]
     config = ModelConfig(learner="cosine", image_size=image_size or describe_network(encoder)[1])
     return head_on(build_encoder(config, encoder, frozen=True), head)
 
@@ -77,8 +86,8 @@ def evaluate(
 ) -> Result:
     """Measures the clean and robust accuracy of what `--model` takes, or of a model given as an object.
 
-    That is a `Classifier`, a function `classify(support_images, support_labels, query_images)`, or a Keras classifier
-    whose classes `info.class_names` lists in the order of its outputs.
+    That is a `Classifier`, a function `classify(support_images, support_labels, query_images)`, a Keras model
+    or a `torch.nn.Module`.
     `models.foreign.as_classifier` describes `gradient`. `info` names a model that is not given by its path.
     """
     if model is None or isinstance(model, str | Path):
@@ -86,8 +95,9 @@ def evaluate(
         result = run_evaluation(config)
     else:
         config = EvaluateConfig.of(config, settings)
-        if isinstance(model, keras.Model) and len(getattr(model, "inputs", None) or ()) == 1:
-            model, info = from_keras_classifier(model, info or ModelInfo(), config.image_size)
+        given, (model, info) = model, from_object(model, config, config.head, config.image_size, info)
+        if model is not given:  # It has its head now.
+            config = config.replace(head=None)
         if isinstance(model, Learner):
             info = describe_learner(model, info)
         result = run_evaluation(config, as_classifier(model, gradient), info)
@@ -110,15 +120,22 @@ def predictor(
     epsilon: float | str | None = None,
     image_size: int | None = None,
     crop: bool | None = None,
+    **foreign: Any,
 ) -> Predictor:
-    """Adapts once to `support`: a folder, a manifest or {class name: images}. An ordinary classifier takes none."""
+    """Adapts once to `support`: a folder, a manifest or {class name: images}. An ordinary classifier takes none.
+
+    `model` may also be a Keras model or a `torch.nn.Module`, which `foreign` describes with `ForeignConfig`'s flags.
+    """
     settings = {"head": head, "min_confidence": min_confidence, "epsilon": epsilon, "image_size": image_size}
-    config = PredictConfig.of(None, settings | {"crop": crop})
-    loaded, info = (
-        _described(model, head, crop)
-        if isinstance(model, Learner)
-        else load_model(model, head, config.image_size, crop)
-    )
+    config = PredictConfig.of(None, settings | foreign | {"crop": crop})
+    if isinstance(model, Learner):
+        config.refuse("this model")
+        return make_predictor(*_described(model, head, crop), support, config)
+    if isinstance(model, keras.Model) or is_torch_module(model):
+        loaded, info = from_object(model, config, head, config.image_size, few_shot=support is not None)
+        info = reframed(info or ModelInfo(), crop=crop)
+    else:
+        loaded, info = load_model(model, head, config.image_size, crop, config, support is not None)
     return make_predictor(loaded, info, support, config)
 
 
@@ -144,12 +161,14 @@ def export(
     support: SupportSource | None = None,
     head: str | None = None,
     crop: bool | None = None,
+    format: str | None = None,
 ) -> Exported:
-    """Writes a run's model, or one from `with_head`, as a SavedModel. `support` bakes its classes in."""
+    """Writes a run's model, or one from `with_head`, as a SavedModel, ONNX or LiteRT. `support` fixes its classes."""
+    format = ExportConfig(output=str(output), format=format).chosen_format()
     learner, info = (
         _described(model, head, crop) if isinstance(model, Learner) else load_learner(model, head, crop=crop)
     )
-    return export_model(learner, info, Path(output).expanduser(), support)
+    return export_model(learner, info, Path(output).expanduser(), support, format)
 
 
 def _described(learner: Learner, head: str | None, crop: bool | None) -> tuple[Learner, ModelInfo]:

@@ -26,7 +26,7 @@ def start() -> None:
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
         os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # or it takes all of every GPU's memory at once
     quiet = first and os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
-    with _without_stderr() if quiet else contextlib.nullcontext():
+    with without_stderr() if quiet else contextlib.nullcontext():
         tf = importlib.import_module("tensorflow")
         if quiet:
             tf.get_logger().setLevel("ERROR")
@@ -34,7 +34,7 @@ def start() -> None:
 
 
 @contextlib.contextmanager
-def _without_stderr() -> Iterator[None]:
+def without_stderr() -> Iterator[None]:
     """The native libraries write to the descriptor while loading, before they read the log level."""
     terminal = os.dup(2)
     try:

@@ -11,7 +11,7 @@ Place = str | os.PathLike[str]
 
 # The parts of models, runs and exports. A new file of such a name would be taken for one, so it is refused too.
 _MODEL_NAMES = ("run.json", "config.json", "tfadvmeta.json")
-_MODEL_SUFFIXES = (".npz", ".safetensors", ".keras", ".pb")
+_MODEL_SUFFIXES = (".npz", ".safetensors", ".keras", ".pb", ".onnx", ".tflite")
 _LABEL_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl")
 _TEXT_IMAGE_SUFFIXES = (".ppm", ".pgm", ".pbm", ".pnm")
 

@@ -5,10 +5,11 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field, NonNegativeFloat
 
-from tfadvmeta.common.settings import Settings, setting
+from tfadvmeta.common.settings import setting
 from tfadvmeta.data.benchmarks import corruptions
 from tfadvmeta.errors import UserError
 from tfadvmeta.learners.config import CROP_HELP, HEADS
+from tfadvmeta.models.foreign_config import ForeignConfig
 
 ATTACKS = (
     *("worst", "autoattack", "none", "fgsm", "pgd", "margin"),
@@ -49,10 +50,10 @@ def require_episode_fits(ways: int, shots: int, queries: int, image_size: int) -
         )
 
 
-class EvaluateConfig(Settings, frozen=True):
+class EvaluateConfig(ForeignConfig, frozen=True):
     model: str | None = setting(
         None,
-        "The model: a run or model folder, a SavedModel, a shipped model, or hf://owner/name.",
+        "The model: a run or model folder, an export, an ONNX or Keras file, a shipped model, or hf://owner/name.",
         main=True,
         path=True,
     )

@@ -20,6 +20,7 @@ from tfadvmeta.evaluation.robustness.suites import make_plan
 from tfadvmeta.evaluation.robustness.target_model import AdaptedEpisode, TargetModel
 from tfadvmeta.evaluation.statistics import summaries
 from tfadvmeta.evaluation.test_sets.kinds import TestSet
+from tfadvmeta.models.likely_cause import likely_cause
 
 BACKWARD_COST = 2.5  # of a forward and backward pass, in forward passes
 
@@ -30,7 +31,7 @@ class Evaluator(CheckedModel):
     def __init__(
         self, target_model: TargetModel, checks: list[Check], info: ModelInfo, test_set: TestSet, config: EvaluateConfig
     ) -> None:
-        super().__init__(target_model, checks, config.replace(ways=test_set.shape.ways))
+        super().__init__(target_model, checks, config.model_copy(update={"ways": test_set.shape.ways}))
         self.info, self.test_set, self.epsilons = info, test_set, config.epsilons(info.epsilon)
         self._sample = AdaptedEpisode(target_model, first_queries(test_set[0], INSPECTED_QUERIES), (config.seed,))
         if self.epsilons or config.analysis or config.report:
@@ -132,6 +133,10 @@ class Evaluator(CheckedModel):
             check = masking_check(self.plan.attack, weak, strong, queries, epsilon)
             final += [] if check.code in self.failed() else [check]
         checks = self.checks | {check.code: check for check in final}  # All episodes outweigh the sample.
+        if not (collapsed := checks.get("collapsed", Check("", True, "", ""))).passed:
+            first = self.test_set[0]
+            cause = likely_cause(self.target_model.classifier, first.query_images, first.query_labels)
+            checks["collapsed"] = collapsed._replace(meaning=f"{collapsed.meaning} {cause}".strip())
         fields = {
             "name": self.test_set.image_set.name,
             "note": self.test_set.image_set.note,

@@ -37,7 +37,7 @@ def run_evaluation(config: EvaluateConfig, model: Classifier | None = None, info
         if model is None:
             config.require("model")
             models = cluster.on_each_device(
-                lambda: load_model(str(config.model), config.head, config.image_size, config.crop)
+                lambda: load_model(str(config.model), config.head, config.image_size, config.crop, config)
             )
         elif config.head:
             raise UserError(f"--head={config.head} needs a run folder; api.with_head puts a head on an encoder")

@@ -1,17 +1,18 @@
 """Holds the settings of a prediction. Importing this does not import TensorFlow."""
 
-from tfadvmeta.common.settings import Settings, setting
+from tfadvmeta.common.settings import setting
 from tfadvmeta.learners.config import CROP_HELP, HEADS
+from tfadvmeta.models.foreign_config import ForeignConfig
 from tfadvmeta.models.names import DEFAULT_MODEL
 
 FORMAT_SUFFIXES = {"table": ".txt", "csv": ".csv", "json": ".json"}
 HEAD_HELP = "A few-shot head that replaces the model's own on its encoder."
 
 
-class PredictConfig(Settings, frozen=True):
+class PredictConfig(ForeignConfig, frozen=True):
     images: tuple[str, ...] = setting((), "The image files and folders to classify. They need no flag's name.")
     model: str = setting(
-        DEFAULT_MODEL, "The model: a run or model folder, a SavedModel, or hf://owner/name.", main=True, path=True
+        DEFAULT_MODEL, "The model: a run or model folder, an export, or hf://owner/name.", main=True, path=True
     )
     support: str | None = setting(
         None, "The labelled photos: a folder of class folders, or a CSV manifest.", main=True, path=True

@@ -16,6 +16,7 @@ from tfadvmeta.common.outputs import check_outputs
 from tfadvmeta.common.text import printable
 from tfadvmeta.errors import UserError
 from tfadvmeta.models.loading import load_model
+from tfadvmeta.models.networks import giving_logits
 from tfadvmeta.serving.adapted import adapt
 from tfadvmeta.serving.config import FORMAT_SUFFIXES, PredictConfig
 from tfadvmeta.serving.formats import WRITERS
@@ -30,7 +31,7 @@ def make_predictor(
         raise UserError(f"--image_size is required: {info.name} does not say what size its images have")
     if config.image_size not in (None, size):
         raise UserError(f"--image_size={config.image_size}: {info.name} works at {size}, to which images are resized")
-    adapted = adapt(model, dataclasses.replace(info, image_size=size), support)
+    adapted = adapt(giving_logits(model), dataclasses.replace(info, image_size=size), support)
     return Predictor(adapted, config.min_confidence, config.epsilon)
 
 
@@ -39,7 +40,7 @@ def run_prediction(config: PredictConfig) -> None:
     output = Path(config.output).expanduser() if config.output else None
     write = WRITERS[_choose_format(config, output)]
     predictor = make_predictor(
-        *load_model(config.model, config.head, config.image_size, config.crop), config.support, config
+        *load_model(config.model, config.head, config.image_size, config.crop, config), config.support, config
     )
     counts: collections.Counter[str] = collections.Counter()
 

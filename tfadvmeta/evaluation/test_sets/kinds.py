@@ -19,6 +19,7 @@ from tfadvmeta.errors import UserError
 from tfadvmeta.evaluation.config import require_episode_fits
 from tfadvmeta.evaluation.result import Accuracy, Draws, Sampling
 from tfadvmeta.evaluation.statistics import intervals
+from tfadvmeta.models.class_names import matched_with
 
 IMAGES_PER_TASK = 100
 
@@ -140,7 +141,7 @@ class ImageTestSet(TestSet):
         self, image_set: ImageSet, info: ModelInfo, seed: int, images: int, versions: Sequence[ImageSet] = ()
     ) -> None:
         super().__init__(image_set, EpisodeShape(ways=len(info.class_names), shots=0, queries=1), seed)
-        self.class_names = tuple(info.class_names)
+        self.class_names = matched_with(image_set.class_names, info)
         relabelled = renumbered(image_set, self.class_names)
         if unknown := image_set.classes_of(relabelled.labels < 0):
             raise UserError(
