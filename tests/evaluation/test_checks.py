@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 from evaluation.toys import EPSILON, Changed, Jagged, Linear
 
+from tfadvmeta.evaluation.result import with_upper_bound
 from tfadvmeta.evaluation.robustness import checks, stages
 
 
@@ -13,7 +14,8 @@ def codes(result):
 
 
 def robust(result):
-    return result["robust"][0]["accuracy"]
+    """What the attacks left, whether or not it is established."""
+    return with_upper_bound(result["robust"][0])["accuracy"]
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +27,7 @@ def sound(toy_folder):
 
 def test_no_check_fires_on_a_sound_model(sound):
     assert sound["warnings"] == []
-    assert len(sound["datasets"][0]["checks"]) == 12
+    assert len(sound["datasets"][0]["checks"]) == 13
     assert 0.1 < robust(sound) < sound["clean"]["accuracy"] - 0.2
 
 
@@ -34,7 +36,8 @@ def test_rounded_pixels_have_no_slope_so_square_is_added(evaluate, sound):
         return tf.stop_gradient(tf.round(images * 255) / 255) + 0 * images
 
     result = evaluate(Changed(before=rounded), square_queries=2500)
-    assert codes(result) == {"zero_gradients", "black_box_stronger", "large_epsilon_survivors", "gradient_masking"}
+    misled = {"black_box_stronger", "large_epsilon_survivors", "gradient_masking", "adaptive_stronger"}
+    assert codes(result) == {"zero_gradients", *misled}
     assert result["robust"][0]["by_attack"]["apgd-ce"] > robust(sound) + 0.2
     assert robust(result) == pytest.approx(robust(sound), abs=0.08)
 
@@ -111,11 +114,17 @@ def showing(share):
     return Changed(before=thinned)
 
 
-def test_one_discouraging_slope_does_not_end_a_search(evaluate, sound):
+@pytest.fixture
+def unchecked_gradient(monkeypatch):
+    """Lets a thinned gradient pass, so that the usual attacks meet it alone."""
+    monkeypatch.setattr(checks, "finite_difference_check", lambda _: checks.Check("wrong_gradient", True, "", ""))
+
+
+def test_one_discouraging_slope_does_not_end_a_search(evaluate, sound, unchecked_gradient):
     assert robust(evaluate(showing(0.05), checks=False)) == pytest.approx(robust(sound), abs=0.02)
 
 
-def test_an_attack_that_is_still_gaining_at_its_limit_is_reported(evaluate, monkeypatch):
+def test_an_attack_that_is_still_gaining_at_its_limit_is_reported(evaluate, monkeypatch, unchecked_gradient):
     monkeypatch.setattr(stages, "EXTRA_ROUNDS", (100,))
     assert "not_converged" in codes(evaluate(showing(0.02), checks=False, epsilon=0.04, square_queries=1))
 

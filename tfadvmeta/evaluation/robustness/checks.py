@@ -10,13 +10,16 @@ from tfadvmeta.attacks.search import fixed_steps
 from tfadvmeta.evaluation.config import BLACK_BOX_ATTACKS, EvaluateConfig
 from tfadvmeta.evaluation.journal import EpisodeRecord
 from tfadvmeta.evaluation.robustness import stages
-from tfadvmeta.evaluation.robustness.inspection import Check
+from tfadvmeta.evaluation.robustness.finite_differences import finite_difference_check
+from tfadvmeta.evaluation.robustness.inspection import Check, gradient_checks
 from tfadvmeta.evaluation.robustness.progress import AttackProgress, attack_queries
 from tfadvmeta.evaluation.robustness.suites import make_plan, paper_pgd
 from tfadvmeta.evaluation.robustness.target_model import AdaptedEpisode, TargetModel
+from tfadvmeta.learners.base import Learner
 
 ORDINARY_GAP = 0.05  # of the queries: sound models lose about this much more to a strong attack than to PGD
 WIDE_GAP = 0.20  # where accuracy falls steeply with epsilon, sound models reach half of this
+ADAPTIVE_GAP = 0.01  # of the queries: the most that a sound model loses to further attacks after `worst`'s own
 BLACK_BOX_STEPS = 200
 BLACK_BOX_QUERIES = 12
 
@@ -37,9 +40,22 @@ class CheckedModel:
         self.checks |= {check.code: check for check in checks if not (check.passed and check.code in self.failed())}
         self.plan = make_plan(self.config, self.failed())
 
+    def check_gradients(self, sample: AdaptedEpisode) -> None:
+        """Checks that there are gradients, and that those of somebody else's model are right."""
+        checks, model = gradient_checks(sample), self.target_model
+        # Differences say nothing of a query whose answer varies by chance or with the other queries.
+        if all(check.passed for check in checks) and not (isinstance(model.classifier, Learner) or model.whole_batch):
+            checks.append(finite_difference_check(sample))
+        self.note(checks)
+
+    def with_final(self, final: Iterable[Check]) -> dict[str, Check]:
+        """Returns all checks. `final` outweighs the sample's, but must not blame the model for a wrong gradient."""
+        unfair = ("gradient_masking", "adaptive_stronger") if "wrong_gradient" in self.failed() else ()
+        return self.checks | {check.code: check for check in final if check.code not in unfair}
+
     def try_attacks(self, sample: Sequence[AdaptedEpisode], epsilon: float) -> list[np.ndarray]:
-        """Checks the gradient attacks on a sample, if there are gradients. Returns each episode's survivors."""
-        if "no_gradients" in self.checks:
+        """Checks the gradient attacks on a sample, if they have a gradient. Returns each episode's survivors."""
+        if self.failed().keys() & {"no_gradients", "wrong_gradient"}:
             return []
         queries, right = sum(len(each.labels) for each in sample), sum(each.correct.sum() for each in sample)
         outcomes = [attack_queries(each, epsilon, make_plan(self.config, attack="worst").stages) for each in sample]
@@ -132,11 +148,28 @@ def clean_checks(records: Sequence[EpisodeRecord], ways: int) -> list[Check]:
 
 def worst_checks(records: Sequence[EpisodeRecord], epsilons: Sequence[float]) -> list[Check]:
     """Checks what `worst` left of the queries of all episodes."""
-    left = np.concatenate([record["survived"] for record in records], 1)
-    after_pgd = np.sum([[sum(attacks["pgd"]) for attacks in record["by_attack"]] for record in records], 0)
-    widest = int(np.argmax(after_pgd - left.sum(1)))
-    masking = masking_check("PGD", after_pgd[widest], left[widest].sum(), left.shape[1], epsilons[widest])
+    left, names = np.concatenate([record["survived"] for record in records], 1), records[0]["by_attack"][0]
+    if "pgd" not in names:
+        return []
+
+    def widest_gap(name: str) -> tuple[int, int, int, float]:
+        after = np.sum([[sum(attacks[name]) for attacks in record["by_attack"]] for record in records], 0)
+        widest = int(np.argmax(after - left.sum(1)))
+        return after[widest], left[widest].sum(), left.shape[1], epsilons[widest]
+
+    checks = [masking_check("PGD", *widest_gap("pgd"))]
+    if names.keys() & {"eot", "smoothed"}:
+        # Averaging over draws is the ordinary way to attack a random model.
+        checks.append(_adaptive_check(*widest_gap("eot" if "eot" in names else "extended")))
     unsettled = sum(not record["converged"] for record in records)
     measured = f"the longest extra search was still breaking queries in {unsettled} of {len(records)} tasks"
     meaning = "The true robust accuracy is lower than this one; try --attack=autoattack as well."
-    return [masking, Check("not_converged", unsettled <= 0.05 * len(records), measured, meaning)]
+    return [*checks, Check("not_converged", unsettled <= 0.05 * len(records), measured, meaning)]
+
+
+def _adaptive_check(before: int, after: int, queries: int, epsilon: float) -> Check:
+    gap = before - after
+    alarming = gap >= 2 * ADAPTIVE_GAP * queries and special.bdtrc(gap - 1, queries, ADAPTIVE_GAP) < 0.01
+    measured = f"at epsilon {epsilon:.4g}, adaptive attacks broke {gap} of the gradient attacks' {before} survivors"
+    meaning = "The model hides from gradient attacks, so an attack that is made for it may break more still."
+    return Check("adaptive_stronger", not alarming, measured, meaning)

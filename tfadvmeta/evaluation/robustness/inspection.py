@@ -16,6 +16,7 @@ from tfadvmeta.models.calling import in_one_line
 from tfadvmeta.runtime import deterministic_if_possible
 
 INSPECTED_QUERIES = 12
+DRAWS = 21  # of a random model, for one verdict
 
 
 class Check(NamedTuple):
@@ -60,9 +61,10 @@ def inspect(classifier: Classifier, info: ModelInfo, episode: Episode, norm: str
     logits, alone, *again = (by_class(tf.constant(rows), probabilities).numpy() for rows in (first, singly, *repeats))
     varies, change = _differ(logits, np.stack(again), beyond=1e-3)
     meaning = (
-        "These attacks do not average over a model's randomness, so the robust accuracy may be far too high. "
-        "Turn off dropout and noise, or fix their seed."
+        f"An answer counts as right if it is right in most of {DRAWS} passes, and only --attack=worst on the queries "
+        "averages its gradients over passes. If the model is not meant to be random, turn off its dropout."
     )
+    draws = DRAWS if varies else 1
     measured = f"five passes over the same images differ by {change:.3g}"
     checks.append(Check("random_outputs", not varies, measured, meaning))
     if not varies:
@@ -77,7 +79,7 @@ def inspect(classifier: Classifier, info: ModelInfo, episode: Episode, norm: str
     whole_batch = not checks[-1].passed
     to_logits = functools.partial(as_logits, probabilities=probabilities) if probabilities or one_output else None
     if whole_batch or to_logits:
-        target_model = TargetModel(classifier, episode, norm, whole_batch, to_logits)
+        target_model = TargetModel(classifier, episode, norm, whole_batch, to_logits, draws)
     return target_model, checks
 
 
@@ -92,19 +94,28 @@ def _differ(logits: np.ndarray, others: np.ndarray, *, beyond: float) -> tuple[b
 def gradient_checks(adapted: AdaptedEpisode) -> list[Check]:
     count = len(adapted.labels)
     try:
-        backward = adapted.target_model.backward(scores.rival_log_odds)
+        adapted.target_model.backward(scores.rival_log_odds)
     except LookupError:
         meaning = (
             "Only black-box attacks can run, and they are weaker, so the robust accuracy is an upper bound. "
             "Supply a gradient callable, or a tf.function, to get the white-box attacks."
         )
-        return [Check("no_gradients", False, "the model gives no gradients", meaning)]
+        return [Check("no_gradients", False, "the model gives no gradients", meaning), *_decisions_only(adapted)]
     with in_one_line("the model's gradient failed"):
-        batches = map(tf.constant, (adapted.images, adapted.labels, [scores.ALL_RIVALS] * count))
-        gradients = backward(adapted.state, *batches).gradient.numpy().reshape(count, -1)
+        rivals = np.full_like(adapted.labels, scores.ALL_RIVALS)
+        gradients = adapted.gradient(adapted.images, adapted.labels, rivals).reshape(count, -1)
     zero, broken = (gradients == 0).all(1).sum(), (~np.isfinite(gradients)).any(1).sum()
     meaning = "Gradient attacks cannot move such a query, so their figures are too high; only a black-box one counts."
     return [
         Check("zero_gradients", not zero, f"the gradient is zero for {zero} of {count} queries", meaning),
         Check("nan_gradients", not broken, f"the gradient is not finite for {broken} of {count} queries", meaning),
+        *(_decisions_only(adapted) if zero else ()),
     ]
+
+
+def _decisions_only(adapted: AdaptedEpisode) -> list[Check]:
+    """Finds one-hot outputs, and probabilities so rounded that they say little more. Only a failure is recorded."""
+    count, alike = len(adapted.labels), np.unique(np.abs(adapted.clean_margin), return_counts=True)[1].max()
+    measured = f"{alike} of {count} queries have the very same margin, so the outputs show only the decision"
+    meaning = "Attacks that see no scores are the weakest of all: return logits if you can."
+    return [Check("decisions_only", False, measured, meaning)] if alike > max(count / 2, 1) else []

@@ -21,6 +21,7 @@ class AttackProgress:
         self.survived = (adapted.correct if survived is None else survived).copy()
         self.images, self.margin = adapted.images.copy(), adapted.clean_margin.copy()
         self.promising = np.zeros_like(self.survived)  # a search ran out of steps near the boundary
+        self.transferred = adapted.images  # where the attack on a surrogate ended
         self.converged = True
 
     def rows(self, among: np.ndarray | bool = True) -> np.ndarray:

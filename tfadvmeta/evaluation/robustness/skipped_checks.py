@@ -17,6 +17,7 @@ def skipped_checks(dataset: DatasetResult) -> dict[str, str]:
     reasons = [
         (not attacked, on_gradients, "the figures were measured with no attack"),
         ("no_gradients" in passed, on_gradients, "the model gives no gradients"),
+        (passed.get("wrong_gradient") is False, on_gradients, "the gradient is wrong"),
         (not by_worst, ["not_converged"], "it belongs to --attack=worst on the queries"),
         (threat["target"] == "support", _OF_ATTACKS, "it tries attacks on the queries, and the target is the support"),
         ("step_size_sensitive" not in passed, _OF_ATTACKS, "--nochecks was given"),

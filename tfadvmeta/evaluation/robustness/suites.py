@@ -6,13 +6,17 @@ from typing import NamedTuple
 from tfadvmeta.errors import UserError
 from tfadvmeta.evaluation.config import BLACK_BOX_ATTACKS, EvaluateConfig
 from tfadvmeta.evaluation.result import SkippedAttack
-from tfadvmeta.evaluation.robustness import stages
+from tfadvmeta.evaluation.robustness import adaptive_stages, stages
 from tfadvmeta.evaluation.robustness.progress import Stage
 
 CE_PATIENCE = 5
 MARGIN_PATIENCE = 2
-# After these failures a gradient says little: `worst` grows more patient, and after the first kind it adds Square.
-MISLEADING_GRADIENTS = {"zero_gradients", "nan_gradients", "black_box_stronger", "large_epsilon_survivors"}
+# After these failures a gradient says little, so `worst` grows more patient and smooths it. After the first kind, it
+# also attacks without it.
+MISLEADING_GRADIENTS = {
+    *("zero_gradients", "nan_gradients", "wrong_gradient", "non_smooth"),
+    *("black_box_stronger", "large_epsilon_survivors"),
+}
 ROUGH_GRADIENTS = {"gradient_masking", "step_size_sensitive"}
 PATIENCE_FACTOR = 5
 
@@ -26,7 +30,7 @@ class Plan(NamedTuple):
         """Returns the plan with further attacks on its survivors. Those that lack this norm are noted as skipped."""
         chosen, skipped = [*self.stages], [*self.skipped]
         for stage in later:
-            if norm != "linf" and stage.name in ("fab-t", "square"):
+            if norm != "linf" and stage.name in ("fab-t", "square", "rays"):
                 skipped.append({"name": stage.name, "reason": "it is implemented for L-infinity only"})
             else:
                 chosen.append(stage._replace(alone=False))
@@ -39,6 +43,16 @@ def paper_pgd(config: EvaluateConfig) -> stages.Pgd:
     return stages.Pgd(steps, config.step_size, mdat=config.protocol == "mdat")
 
 
+def _without_gradients(config: EvaluateConfig, failed: Collection[str]) -> list[Stage]:
+    queries = config.square_queries
+    transfer = adaptive_stages.transfer_stage(-(-queries // 10))
+    if "decisions_only" in failed:
+        return [transfer, adaptive_stages.rays_stage(queries)]
+    # Square keeps a change whenever the score rises, so on a random model it keeps lucky draws.
+    square = [] if "random_outputs" in failed else [stages.square_stage(queries)]
+    return [transfer, adaptive_stages.estimated_stage(queries), *square]
+
+
 def make_plan(config: EvaluateConfig, failed: Collection[str] = (), attack: str | None = None) -> Plan:
     """Returns the plan of `attack`, or else of `config.attack`."""
     name, steps, ways = attack or str(config.attack), config.attack_steps, config.way_count()
@@ -46,15 +60,24 @@ def make_plan(config: EvaluateConfig, failed: Collection[str] = (), attack: str 
     if name == "none":
         return Plan(name, [], [])
     if "no_gradients" in failed and name not in BLACK_BOX_ATTACKS:
+        reason = "the model gives no gradients"
+        if name == "worst":
+            plan = Plan(name, [], [{"name": each, "reason": reason} for each in ("pgd", "apgd-ce", "margin")])
+            return plan.followed_by(config.norm, *_without_gradients(config, failed))
         if config.norm != "linf":
-            raise UserError("--norm=l2: the model gives no gradients, and the black-box attacks are L-infinity only")
-        return Plan("square", [square], [{"name": name, "reason": "the model gives no gradients"}])
+            raise UserError(f"--norm=l2: {reason}, so only --attack=worst can run")
+        return Plan("square", [square], [{"name": name, "reason": reason}])
     if name == "worst":
         factor = 1 if (MISLEADING_GRADIENTS | ROUGH_GRADIENTS).isdisjoint(failed) else PATIENCE_FACTOR
         apgd_ce = stages.apgd_ce_stage(patience=factor * CE_PATIENCE)
         margin = stages.margin_stage(ways, patience=factor * MARGIN_PATIENCE)
         plan = Plan(name, [pgd, apgd_ce, margin, stages.extended_stage()], [])
-        return plan if MISLEADING_GRADIENTS.isdisjoint(failed) else plan.followed_by(config.norm, square)
+        random = "random_outputs" in failed
+        if random or factor > 1:
+            plan = plan.followed_by(config.norm, adaptive_stages.smoothed_stage(random))
+        if random or not MISLEADING_GRADIENTS.isdisjoint(failed):
+            plan = plan.followed_by(config.norm, *_without_gradients(config, failed))
+        return plan
     if name == "autoattack":
         plan = Plan(name, [stages.apgd_ce_stage()], [])
         if ways < 4:

@@ -38,7 +38,8 @@ class TargetModel:
     """A classifier under attack. `to_logits(outputs, count)` converts its outputs, where they are no logits.
 
     `whole_batch` is for models whose answer varies by chance or with the other queries. Their searches keep every
-    query in the batch to the end, and push each as far past the boundary as they can.
+    query in the batch to the end, and push each as far past the boundary as they can. An answer is judged by the
+    majority of `draws` passes, which is an odd number.
     """
 
     def __init__(
@@ -48,9 +49,10 @@ class TargetModel:
         norm: str = "linf",
         whole_batch: bool = False,
         to_logits: Callable[[tf.Tensor, tf.Tensor], tf.Tensor] | None = None,
+        draws: int = 1,
     ) -> None:
         self.classifier, self.norm, self.whole_batch, self._to_logits = classifier, norm, whole_batch, to_logits
-        self.ways = len(example.classes)
+        self.ways, self.draws = len(example.classes), draws
         height, width, channels = example.query_images.shape[1:]
         self.batch_size = NEVER if whole_batch else batch_size(classifier, height)
         support = tf.TensorSpec(example.support_images.shape), tf.TensorSpec(example.support_labels.shape, tf.int32)
@@ -115,13 +117,29 @@ class AdaptedEpisode:
     def draw_seed(self, *purpose: int) -> tf.Tensor:
         return tf.constant(np.random.SeedSequence([*self.seed, *purpose]).generate_state(2).view(np.int32))
 
+    def generator(self, purpose: int) -> np.random.Generator:
+        return np.random.default_rng([*self.seed, purpose])
+
+    def gradient(self, images: np.ndarray, labels: np.ndarray, rivals: np.ndarray) -> np.ndarray:
+        """Returns the gradient of `scores.rival_log_odds`. Raises `LookupError` if the model has none."""
+        backward, batches = self.target_model.backward(scores.rival_log_odds), self.target_model.batches(len(images))
+        columns = ((tf.constant(column[rows]) for column in (images, labels, rivals)) for rows in batches)
+        return np.concatenate([backward(self.state, *batch).gradient for batch in columns])
+
     def logits(self, images: np.ndarray) -> np.ndarray:
         model = self.target_model
         parts = [model.forward(self.state, tf.constant(images[rows])) for rows in model.batches(len(images))]
         return np.concatenate(parts) if parts else np.zeros((0, model.ways), np.float32)
 
     def judge(self, images: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Returns the logits of `images`, whether each answer is right, and its margin."""
+        """Returns each image's `answer` in the draw with the median margin, which is right if most draws are."""
+        draws = [self.answer(images, labels) for _ in range(self.target_model.draws)]
+        logits, correct, margin = map(np.stack, zip(*draws, strict=True))
+        median = np.lexsort((margin, ~correct), axis=0)[len(draws) // 2], np.arange(len(images))
+        return logits[median], correct[median], margin[median]
+
+    def answer(self, images: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Returns the logits of `images` in one pass, whether each answer is right, and its margin."""
         logits = self.logits(images)
         correct, margin = _correct_and_margin(logits, labels)
         return logits, correct.numpy(), margin.numpy()
