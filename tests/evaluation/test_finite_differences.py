@@ -53,6 +53,15 @@ def test_the_gradient_of_a_model_with_steps_or_ripples_is_not_called_wrong(model
     assert (check.code, check.passed) == ("non_smooth", False)
 
 
+def test_a_gradient_that_is_right_only_between_jumps_is_not_relied_on():
+    class Jumping(Linear):
+        def logits(self, state, images):
+            cells = tf.reduce_sum(tf.floor(10 * self.embed(state, images)), 1, keepdims=True)
+            return super().logits(state, images) + tf.stop_gradient(tf.sin(cells * tf.range(5.0)))
+
+    assert finite_difference_check(toy_task(Jumping(), queries=6)).code == "non_smooth"
+
+
 def test_no_warning_blames_the_model_for_a_flipped_gradient(evaluate):
     result = evaluate(differentiated_as(tf.identity, tf.negative), episodes=1, square_queries=200)
     assert [warning["code"] for warning in result["warnings"]] == ["wrong_gradient"]

@@ -13,6 +13,13 @@ from tfadvmeta.evaluation.robustness.target_model import AdaptedEpisode
 STEPS = (1e-3, 1e-4, 1e-2)
 RANDOM_DIRECTIONS = 2
 TOLERANCE = 0.2  # of `_mismatch`; slopes that differ by half of the smaller one reach it
+UNRELATED = 0.7
+_NON_SMOOTH = Check(
+    "non_smooth",
+    False,
+    "slopes jump between nearly equal images, so finite differences cannot confirm the gradient",
+    "The gradient is taken as approximate, and is not relied on alone.",
+)
 _GRADIENTS_FAULT = (
     "The fault is in the gradient, not in the model. It has to be that of sum(weights * logits) in images that lie in "
     "[0, 1], through all of the preprocessing."
@@ -46,9 +53,14 @@ def finite_difference_check(adapted: AdaptedEpisode) -> Check:
     # The first direction shows whether the gradient leads uphill, and the others whether it leaves something out.
     directions = np.stack([np.sign(gradient), *(random_signs(shape, random) for _ in range(RANDOM_DIRECTIONS))])
     claimed = (gradient * directions).sum(PIXEL_AXES)
+    across = {}
     for step in STEPS:
         found = slopes(images, directions, step)
-        if max(_mismatch(found[0], claimed[0]), _mismatch(found[1:], claimed[1:])) < TOLERANCE:
+        across[step] = _mismatch(found[1:], claimed[1:])
+        if max(_mismatch(found[0], claimed[0]), across[step]) < TOLERANCE:
+            # A gradient that says nothing a quarter of a grey level away is right only between jumps.
+            if step < STEPS[0] and across[STEPS[0]] > UNRELATED:
+                return _NON_SMOOTH
             return Check("wrong_gradient", True, f"the gradient agrees with finite differences of {step:g}", "")
 
     rise, by_chance = np.median(found[0]), 3 * np.median(np.abs(found[1:]))
@@ -57,11 +69,12 @@ def finite_difference_check(adapted: AdaptedEpisode) -> Check:
         return Check("wrong_gradient", False, measured, _GRADIENTS_FAULT)
     # Rounding has no slope at a clean image, and a filter that sorts pixels has another one just beside it.
     pair = inside, inside + 5 * min(STEPS) * jitter
-    smooth = _mismatch(*(slopes(at, directions[1:], min(STEPS)) for at in pair)) < TOLERANCE / 2
+    true = [slopes(at, directions[1:], min(STEPS)) for at in pair]
+    given = [(gradient_at(at) * directions[1:]).sum(PIXEL_AXES) for at in pair]
+    # Between rare jumps, a model looks smooth and its gradient is right.
+    contradicted = _mismatch(*true) < TOLERANCE / 2 and min(map(_mismatch, true, given)) > TOLERANCE
     # Ripples that are finer than any step show only in the gradient, which jumps about and yet leads uphill.
-    steady = _mismatch(*((gradient_at(at) * directions[1:]).sum(PIXEL_AXES) for at in pair)) < TOLERANCE
-    if smooth and (steady or rise < by_chance):
+    if contradicted and (_mismatch(*given) < TOLERANCE or rise < by_chance):
         measured = "the model is smooth, but its gradient does not agree with finite differences"
         return Check("wrong_gradient", False, measured, _GRADIENTS_FAULT)
-    measured = "slopes jump between nearly equal images, so finite differences cannot confirm the gradient"
-    return Check("non_smooth", False, measured, "The gradient is taken as approximate, and is not relied on alone.")
+    return _NON_SMOOTH
