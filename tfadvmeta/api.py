@@ -21,6 +21,7 @@ from tfadvmeta.errors import UserError
 from tfadvmeta.evaluation.config import EvaluateConfig
 from tfadvmeta.evaluation.job import run_evaluation
 from tfadvmeta.evaluation.result import Result
+from tfadvmeta.evaluation.robustness.verdicts import require_robust
 from tfadvmeta.learners.base import Learner
 from tfadvmeta.learners.build import build_encoder, head_on
 from tfadvmeta.learners.config import ModelConfig
@@ -103,6 +104,7 @@ def evaluate(
         result = run_evaluation(config, as_classifier(model, gradient), info)
     if config.report and cluster.join().is_chief:
         write_report(result, config.report)
+    require_robust(result, config.require_robust)
     return result
 
 

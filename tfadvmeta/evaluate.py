@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from tfadvmeta.cli import command
 from tfadvmeta.cli.paths import require_paths
 from tfadvmeta.evaluation.config import EvaluateConfig
+from tfadvmeta.evaluation.robustness.verdicts import require_robust
 from tfadvmeta.reports.terminal import format_result
 
 
@@ -20,9 +21,10 @@ def _evaluate(config: EvaluateConfig) -> None:
     require_paths(model=config.model, datasets=config.dataset_names(), data_dir=config.data_dir)
     from tfadvmeta import api, cluster
 
-    result = api.evaluate(config=config)
+    result = api.evaluate(config=config.replace(require_robust=None))  # A failure is printed too.
     if cluster.join().is_chief:
         print(format_result(result))
+    require_robust(result, config.require_robust)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -73,14 +73,15 @@ def test_every_search_runs_on_a_model_with_no_static_shapes(evaluate, expected, 
     assert result["robust"][0]["accuracy"] == expected[0]["accuracy"]
 
 
-def test_without_gradients_square_runs_and_the_result_says_so(evaluate, expected):
+def test_without_gradients_black_box_attacks_run_and_the_result_says_so(evaluate, expected):
     result = evaluate(classify_in_numpy, square_queries=2500)
     (dataset,) = result["datasets"]
     assert [warning["code"] for warning in result["warnings"]] == ["no_gradients"]
-    assert (dataset["protocol"]["threat"]["attack"], dataset["skipped_attacks"][0]["name"]) == ("square", "worst")
-    assert 0 <= result["robust"][0]["accuracy"] - expected[0]["accuracy"] < 0.1
+    assert [attack["name"] for attack in dataset["attacks"]] == ["transfer", "estimated", "square"]
+    assert [attack["name"] for attack in dataset["skipped_attacks"]] == ["pgd", "apgd-ce", "margin"]
+    assert 0 <= result["robust"][0]["upper_bound"]["accuracy"] - expected[0]["accuracy"] < 0.1
     with pytest.raises(UserError, match="--norm=l2: the model gives no gradients"):
-        evaluate(classify_in_numpy, norm="l2")
+        evaluate(classify_in_numpy, norm="l2", attack="pgd")
 
 
 def test_a_gradient_in_the_queries_alone_is_not_trusted_for_the_support_set(evaluate):

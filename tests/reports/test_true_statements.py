@@ -31,7 +31,7 @@ def evaluate(tmp_path_factory):
 def test_checks_that_did_not_run_are_shown_as_skipped(evaluate):
     content = evaluate(checks=False)
     text = Page(content).text
-    assert "Checks: 9 passed, 0 failed, 3 skipped" in text
+    assert "Checks: 10 passed, 0 failed, 3 skipped" in text
     for code in ("step_size_sensitive", "large_epsilon_survivors", "black_box_stronger"):
         assert f"{code}Skipped: --nochecks was given" in text and code in format_result(content)
 
@@ -50,7 +50,8 @@ def test_checks_that_did_not_run_are_shown_as_skipped(evaluate):
 def test_a_check_that_could_not_fail_has_not_passed(evaluate, settings, code, reason):
     (found,) = evaluate(**settings)["datasets"]
     assert reason in skipped_checks(found)[code]
-    assert len(found["checks"]) + len(skipped_checks(found)) == 12
+    ran = [check for check in found["checks"] if check["code"] != "wrong_gradient"]  # only foreign models have it
+    assert len(ran) + len(skipped_checks(found)) == 12
 
 
 def test_a_class_counts_the_images_that_were_tested(evaluate):

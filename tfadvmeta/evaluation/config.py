@@ -103,6 +103,9 @@ class EvaluateConfig(ForeignConfig, frozen=True):
     )
 
     checks: bool = setting(True, "Check on a small sample that the attacks work. --nochecks skips that.")
+    require_robust: float | None = setting(
+        None, "Fail unless the robust accuracy is established, and its interval starts at this or above.", low=0, high=1
+    )
     allow_overlap: bool = setting(False, "Keep classes and images that the model was trained on, with a warning.")
     analysis: bool = setting(False, "Add curves, loss surfaces, CKA and a gallery to the result. --report does too.")
     output: str | None = setting(None, "Write the result to this JSON file.", main=True, path=True)
@@ -123,6 +126,8 @@ class EvaluateConfig(ForeignConfig, frozen=True):
                     raise UserError(f"--{name}={value:g}: pixels lie in [0, 1]; did you mean {value:g}/255?")
         if _ONLY_NORM.get(str(self.attack), self.norm) != self.norm:
             raise UserError(f"--attack={self.attack} needs --norm={_ONLY_NORM[str(self.attack)]}")
+        if self.require_robust is not None and self.attack not in ENSEMBLES:
+            raise UserError(f"--require_robust needs --attack=worst or autoattack; {self.attack} cannot establish it")
         if self.protocol and self.norm != "linf":
             raise UserError(f"--protocol={self.protocol} is a test in --norm=linf")
         if self.attack == "apgd-t" and self.way_count() < 4:

@@ -13,7 +13,7 @@ from tfadvmeta.evaluation.config import ENSEMBLES, LARGE_IMAGE, EvaluateConfig
 from tfadvmeta.evaluation.journal import EpisodeRecord, Journal
 from tfadvmeta.evaluation.result import FORMAT_VERSION, AttackRecord, DatasetResult, Protocol
 from tfadvmeta.evaluation.robustness.checks import CheckedModel, clean_checks, masking_check, worst_checks
-from tfadvmeta.evaluation.robustness.inspection import INSPECTED_QUERIES, Check, first_queries, gradient_checks
+from tfadvmeta.evaluation.robustness.inspection import INSPECTED_QUERIES, Check, first_queries
 from tfadvmeta.evaluation.robustness.poisoning import Poisoner
 from tfadvmeta.evaluation.robustness.progress import AttackOutcome, attack_queries
 from tfadvmeta.evaluation.robustness.suites import make_plan
@@ -35,7 +35,7 @@ class Evaluator(CheckedModel):
         self.info, self.test_set, self.epsilons = info, test_set, config.epsilons(info.epsilon)
         self._sample = AdaptedEpisode(target_model, first_queries(test_set[0], INSPECTED_QUERIES), (config.seed,))
         if self.epsilons or config.analysis or config.report:
-            self.note(gradient_checks(self._sample))
+            self.check_gradients(self._sample)
         self._sample_survivors: list[np.ndarray] = []
         poisoning = config.target != "queries" and self.epsilons
         self._poisoner = Poisoner(self._sample, config, self.plan.attack) if poisoning else None
@@ -132,7 +132,7 @@ class Evaluator(CheckedModel):
             weak, strong, queries = np.sum([(sum(one[: len(each)]), each.sum(), len(each)) for one, each in pairs], 0)
             check = masking_check(self.plan.attack, weak, strong, queries, epsilon)
             final += [] if check.code in self.failed() else [check]
-        checks = self.checks | {check.code: check for check in final}  # All episodes outweigh the sample.
+        checks = self.with_final(final)
         if not (collapsed := checks.get("collapsed", Check("", True, "", ""))).passed:
             first = self.test_set[0]
             cause = likely_cause(self.target_model.classifier, first.query_images, first.query_labels)

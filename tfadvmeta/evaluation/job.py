@@ -18,6 +18,7 @@ from tfadvmeta.evaluation.evaluator import Evaluator
 from tfadvmeta.evaluation.journal import Journal
 from tfadvmeta.evaluation.result import FORMAT_VERSION, Result
 from tfadvmeta.evaluation.robustness.inspection import Check, inspect
+from tfadvmeta.evaluation.robustness.verdicts import withheld
 from tfadvmeta.evaluation.running import run_episodes, say
 from tfadvmeta.evaluation.statistics import summaries
 from tfadvmeta.evaluation.test_sets.build import build_test_sets
@@ -76,6 +77,7 @@ def _conclude(evaluators: list[Evaluator], journals: list[Journal], config: Eval
         "seconds": round(time.perf_counter() - started, 1),
         "datasets": datasets,
     }
+    result = withheld(result)
     if config.output:
         write_text(Path(config.output).expanduser().resolve(), json.dumps(result, indent=1, allow_nan=False) + "\n")
     for journal in journals:

@@ -4,9 +4,9 @@ Accuracies are fractions. Names of models, data sets and classes are the user's 
 """
 
 from pathlib import Path
-from typing import Annotated, Literal, NotRequired, cast
+from typing import Annotated, Any, Literal, NotRequired, cast
 
-from pydantic import Field, PositiveInt, TypeAdapter, ValidationError
+from pydantic import BeforeValidator, Field, PositiveInt, TypeAdapter, ValidationError
 from typing_extensions import TypedDict  # pydantic refuses the standard library's before Python 3.12
 
 from tfadvmeta.common.files import read_json
@@ -33,8 +33,17 @@ class CurvePoint(Accuracy):
 class Robust(CurvePoint):
     """A query counts if it is right when clean and after every attack."""
 
-    f_beta: float  # beta = 0.5
+    f_beta: float | None  # beta = 0.5
     by_attack: dict[str, float]  # in running order; `AttackRecord.alone` says what a figure means
+    # Only where the checks leave the figure in doubt. Then `accuracy`, its interval and `f_beta` are None.
+    verdict: NotRequired[str]  # "not established"
+    doubts: NotRequired[list[str]]  # the codes of those checks
+    upper_bound: NotRequired[Accuracy]  # what the attacks left
+
+
+def with_upper_bound(row: Any) -> Any:
+    """Returns a `Robust` whose `upper_bound`, if it has one, stands in for its accuracy and interval."""
+    return row | row["upper_bound"] if isinstance(row, dict) and isinstance(row.get("upper_bound"), dict) else row
 
 
 class Finding(TypedDict):
@@ -207,7 +216,7 @@ class Analysis(TypedDict):
 class Summary(TypedDict):
     episodes: PositiveInt  # of each data set; test images, for an ordinary classifier
     clean: Accuracy
-    robust: list[Robust]  # by rising epsilon; empty for --attack=none
+    robust: list[Annotated[Robust, BeforeValidator(with_upper_bound)]]  # by rising epsilon; empty for --attack=none
     warnings: list[Finding]
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from tfadvmeta.errors import UserError
 from tfadvmeta.evaluation.result import DatasetResult, Result, answers, epsilon_key, read_result
+from tfadvmeta.evaluation.robustness.verdicts import marked
 from tfadvmeta.evaluation.statistics import intervals, summaries
 
 
@@ -21,7 +22,7 @@ def load_result(path: Path) -> Result:
             _recompute(dataset)
         average = summaries.average(result["datasets"])
         result["clean"], result["robust"] = average["clean"], average["robust"]
-    return result
+    return marked(result)
 
 
 def _faults(dataset: DatasetResult, epsilons: int) -> Iterator[str]:

@@ -6,12 +6,14 @@ from typing import Any
 from tfadvmeta.common.text import printable
 from tfadvmeta.evaluation.result import DatasetResult, Result, Summary, bounds
 from tfadvmeta.evaluation.robustness.skipped_checks import skipped_checks
+from tfadvmeta.evaluation.robustness.verdicts import marked
 from tfadvmeta.reports import wording
 from tfadvmeta.reports.tables import Table, paragraph, terminal_table
 from tfadvmeta.reports.wording import format_accuracy, format_epsilon, percent
 
 
 def format_result(result: Result) -> str:
+    result = marked(result)
     first = result["datasets"][0]
     corruptions = terminal_table(corruption_table(first)) if "corruptions" in first else ""
     notes = "\n".join(map(paragraph, _notes(result)))

@@ -32,6 +32,8 @@ def format_range(figure: Accuracy, signed: bool = False) -> str:
 
 def format_accuracy(figure: Accuracy, signed: bool = False) -> str:
     """Returns an accuracy in percent, with its interval where it has one. A difference is `signed`."""
+    if verdict := figure.get("verdict"):
+        return f"{verdict} (at most {percent(figure['accuracy'])})"
     interval = format_range(figure, signed)
     return percent(figure["accuracy"], signed) + (f" ({interval})" if interval else "")
 
@@ -119,6 +121,11 @@ def _caveats(dataset: DatasetResult) -> Iterator[str]:
         yield (
             f"Only {attack} was run. One attack alone can show that a model is not robust, but not that it is: "
             f"stronger attacks may leave far less.{advice}"
+        )
+    if codes := next((row["doubts"] for row in dataset["robust"] if "doubts" in row), None):
+        yield (
+            f"Robustness on {name} is not established ({', '.join(codes)}). Every figure under attack is only what "
+            "these attacks left, and the true one may be far lower."
         )
     for skipped in dataset["skipped_attacks"]:
         yield f"An attack could not run: {skipped['name']}, because {skipped['reason']}."

@@ -96,7 +96,8 @@ def _corruptions(rows: Sequence[Row]) -> Table:
 
 def _cross_domain(rows: Sequence[Row], datasets: Sequence[str | None], footnotes: Footnotes) -> Table:
     def cell(row: Row) -> str:
-        return " / ".join(percent(figure["accuracy"]) for figure in (row.clean, row.robust) if figure)
+        figures = filter(None, (row.clean, row.robust))
+        return " / ".join(str(figure.get("verdict") or percent(figure["accuracy"])) for figure in figures)
 
     lines = []
     for series in by_series(rows):
@@ -122,7 +123,7 @@ def _csv_record(row: Row) -> dict[str, Any]:
 
     means, ranges = {}, {}
     for name in ("clean", "robust", "clean_difference", "robust_difference"):
-        figure = getattr(row, name)
+        figure = None if "verdict" in (getattr(row, name) or ()) else getattr(row, name)  # The notes say why.
         means[name], means[f"{name}_ci95"] = figure and cell(figure["accuracy"]), figure and cell(figure["ci95"])
         ranges[f"{name}_low"], ranges[f"{name}_high"] = map(cell, (figure and bounds(figure)) or (None, None))
     source, dataset = "paper" if row.published else "measured", "average" if row.dataset is None else row.dataset

@@ -40,6 +40,8 @@ def pair(first: DatasetResult, other: DatasetResult, epsilon: float | None) -> P
     robust = None
     if threats:
         notes.append(f"Robust accuracy is not paired with the first result: {'; '.join(threats)}.")
+    elif any("verdict" in row for each in (first, other) for row in each["robust"]):
+        notes.append("Robust accuracy is not paired, since one of the two is not established.")
     elif epsilon in epsilon_indices(first):
         robust = difference(epsilon)
     elif epsilon is not None:

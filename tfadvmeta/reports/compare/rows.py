@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from tfadvmeta.evaluation.result import Accuracy, DatasetResult, Result, epsilon_indices, epsilon_key, is_ordinary
 from tfadvmeta.evaluation.statistics.intervals import mean_over_datasets, without_interval
@@ -32,7 +33,8 @@ class Row:
     baseline: bool = False
 
     def f_beta(self) -> float | None:
-        return f_beta(self.clean["accuracy"], self.robust["accuracy"]) if self.robust else None
+        established = self.robust and "verdict" not in self.robust
+        return f_beta(self.clean["accuracy"], self.robust["accuracy"]) if self.robust and established else None
 
 
 def by_series(rows: Sequence[Row]) -> list[list[Row]]:
@@ -139,7 +141,8 @@ def _averages(rows: Sequence[Row], dataset_count: int) -> Iterator[Row]:
     """Yields an average for each series that has every data set, since means over different ones do not compare."""
 
     def mean(parts: Sequence[Accuracy | None]) -> Accuracy | None:
-        return mean_over_datasets([*filter(None, parts)]) if all(parts) else None
+        verdict: Any = {key: value for part in parts for key, value in (part or {}).items() if key == "verdict"}
+        return mean_over_datasets([*filter(None, parts)]) | verdict if all(parts) else None
 
     for parts in by_series(rows):
         if len(parts) == dataset_count:

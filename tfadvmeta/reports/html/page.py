@@ -9,6 +9,7 @@ from tfadvmeta.common.files import public_name
 from tfadvmeta.common.text import printable
 from tfadvmeta.evaluation.result import Result, is_ordinary
 from tfadvmeta.evaluation.robustness.skipped_checks import skipped_checks
+from tfadvmeta.evaluation.robustness.verdicts import marked
 from tfadvmeta.reports import wording
 from tfadvmeta.reports.html import pictures
 from tfadvmeta.reports.html.verdict import judge, main_index
@@ -26,6 +27,7 @@ def _unbroken(text: str) -> Markup:
 
 
 def render_page(result: Result) -> str:
+    result = marked(result)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("tfadvmeta.reports.html"),
         autoescape=True,

@@ -95,7 +95,7 @@ def f_beta_figure(results: Sequence[Result], names: Sequence[str]) -> str:
     panels: dict[str, dict[int, tuple[float, float]]] = {}
     for index, result in enumerate(results):
         for dataset in result["datasets"]:
-            for robust in dataset["robust"]:
+            for robust in (row for row in dataset["robust"] if "verdict" not in row):
                 title = f"{printable(dataset['name'])}, ε = {format_epsilon(robust['epsilon'])}"
                 panels.setdefault(title, {})[index] = dataset["clean"]["accuracy"], robust["accuracy"]
     if not panels:

@@ -6,10 +6,9 @@ from typing import Literal, NamedTuple
 from tfadvmeta.evaluation.config import ENSEMBLES
 from tfadvmeta.evaluation.result import Accuracy, Result, Robust, bounds, epsilon_indices, epsilon_key, is_ordinary
 from tfadvmeta.evaluation.robustness.skipped_checks import skipped_checks
+from tfadvmeta.evaluation.robustness.verdicts import BROKEN_SHARE
 from tfadvmeta.reports import wording
 from tfadvmeta.reports.wording import count, format_epsilon, format_range, percent, unit
-
-BROKEN_SHARE = 0.1  # a model is called not robust if at most this share of its right answers survive
 
 Tone = Literal["good", "doubtful", "bad"]
 
@@ -59,6 +58,8 @@ def _headline(result: Result) -> tuple[Tone, str]:
     if robust["accuracy"] <= BROKEN_SHARE * clean:
         share = "nearly every" if robust["accuracy"] else "every"
         return "bad", f"Not robust {at}: the attack overturns {share} right answer{also}"
+    if "verdict" in robust:
+        return "doubtful", f"Robustness is not established {at}: the attacks may not work on this model{also}"
     if robust["accuracy"] <= _chance(result):
         return "bad", f"Little robustness {at}: under attack, the model does no better than a guess{also}"
     if warnings:
@@ -80,6 +81,8 @@ def _headline(result: Result) -> tuple[Tone, str]:
 
 
 def _with_interval(figure: Accuracy) -> str:
+    if verdict := figure.get("verdict"):
+        return f"at most {percent(figure['accuracy'])}% ({verdict})"
     return f"{percent(figure['accuracy'])}% ({format_range(figure) or 'no interval'})"
 
 
