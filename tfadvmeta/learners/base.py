@@ -34,6 +34,7 @@ class Learner(abc.ABC):
 
     adapts_encoder = False  # whether `adapt` takes gradient steps on the encoder's weights
     max_ways: int | None = None  # the most classes that its head can tell apart
+    head_may_change = False  # nobody asked for this head, so a support set may choose another
     info = ModelInfo()  # kept with the model, so that its training data is known however it reaches `evaluate`
 
     def __init__(self, encoder: Encoder, transductive: bool = False) -> None:
@@ -82,6 +83,10 @@ class MetricLearner(Learner):
     @abc.abstractmethod
     def fit_head(self, support: Features, members: tf.Tensor) -> Tensors:
         """`members` holds the one-hot labels, [n, ways]."""
+
+    def vectors(self, features: Features | Outputs) -> tf.Tensor:
+        """Returns one vector for each image, whose class means tell no more of the images than the head does."""
+        return features.embedding
 
     def adapt(
         self, support_images: tf.Tensor, support_labels: tf.Tensor, ways: int | tf.Tensor, seed: tf.Tensor | None = None

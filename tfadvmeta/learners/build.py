@@ -13,7 +13,7 @@ from tfadvmeta.encoders.preprocessing import Preprocessing
 from tfadvmeta.encoders.pretrained.network import Pretrained
 from tfadvmeta.errors import UserError
 from tfadvmeta.learners.base import Learner
-from tfadvmeta.learners.closed_form import Cosine, Prototypes, Ridge
+from tfadvmeta.learners.closed_form import Cosine, DampedRidge, Prototypes, Ridge
 from tfadvmeta.learners.config import GRADIENT_LEARNERS, HEADS, ModelConfig
 from tfadvmeta.learners.dn4 import DN4
 from tfadvmeta.learners.linear import Linear
@@ -21,7 +21,12 @@ from tfadvmeta.learners.maml import Maml
 
 Backbone: TypeAlias = keras.Model | Pretrained  # a network that is not built from the settings alone
 
-_CLOSED_FORM: dict[str, Callable[..., Learner]] = {"prototypes": Prototypes, "ridge": Ridge, "cosine": Cosine}
+_CLOSED_FORM: dict[str, Callable[..., Learner]] = {
+    "prototypes": Prototypes,
+    "ridge": Ridge,
+    "cosine": Cosine,
+    "damped_ridge": DampedRidge,
+}
 
 
 def build_learner(config: ModelConfig, network: Backbone | None = None, classes: int = 0) -> Learner:

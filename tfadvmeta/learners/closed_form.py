@@ -6,6 +6,8 @@ from tfadvmeta.encoders.encoder import Encoder, Features, Tensors
 from tfadvmeta.learners.balance import balanced_rounds, extra_noise, means_and_variance, reliability, shrunk
 from tfadvmeta.learners.base import MetricLearner
 
+MOST_DUAL_ROWS = 2000
+
 
 class ScaledLearner(MetricLearner):
     def __init__(self, encoder: Encoder, transductive: bool = False) -> None:
@@ -36,20 +38,52 @@ class Ridge(ScaledLearner):
 
     PENALTY = 50.0
 
+    def penalty(self, embedding: tf.Tensor, members: tf.Tensor) -> tf.Tensor | float:
+        return self.PENALTY
+
     def fit_head(self, support: Features, members: tf.Tensor) -> Tensors:
         rounds = balanced_rounds(members)
         chosen = tf.reshape(rounds, [tf.shape(rounds)[0], -1])
         rows, targets = tf.gather(support.embedding, chosen), tf.gather(members, chosen)
         share = tf.cast(tf.shape(rows)[1] / tf.shape(members)[0], rows.dtype)  # a round's, of the rows and the penalty
-        gram = tf.matmul(rows, rows, transpose_b=True) + share * self.PENALTY * tf.eye(
-            tf.shape(rows)[1], dtype=rows.dtype
-        )
-        duals = tf.linalg.cholesky_solve(tf.linalg.cholesky(gram), targets)  # `solve` would raise on NaN
-        kernel = tf.reduce_mean(tf.matmul(rows, duals, transpose_a=True), 0)
+        penalty = share * self.penalty(support.embedding, members)
+        if (
+            (support.embedding.shape[0] or 0) > MOST_DUAL_ROWS > rows.shape[-1]
+        ):  # the same kernel, from a smaller system
+            kernels = _solve(
+                tf.matmul(rows, rows, transpose_a=True), penalty, tf.matmul(rows, targets, transpose_a=True)
+            )
+        else:
+            duals = _solve(tf.matmul(rows, rows, transpose_b=True), penalty, targets)
+            kernels = tf.matmul(rows, duals, transpose_a=True)
+        kernel = tf.reduce_mean(kernels, 0)
         return [shrunk(self.scale * kernel, reliability(support.embedding, members))]
 
     def head_logits(self, head: Tensors, features: Features) -> tf.Tensor:
         return tf.matmul(features.embedding, head[0])
+
+
+class DampedRidge(Ridge):
+    """A ridge whose penalty is the total variance of the support set, whatever the scale of the encoder's features.
+
+    A small penalty gives weight to the directions in which images hardly vary, and an attack moves along those. This
+    one grows with large classes, so that more images do not undo it.
+    """
+
+    USUAL_SHOTS = 10
+
+    def penalty(self, embedding: tf.Tensor, members: tf.Tensor) -> tf.Tensor:
+        variance, square = (
+            tf.reduce_mean(tf.reduce_sum(tf.square(embedding - centre), 1))
+            for centre in (tf.reduce_mean(embedding, 0), 0)
+        )
+        growth = tf.maximum(tf.reduce_mean(tf.reduce_sum(members, 0)) / self.USUAL_SHOTS, 1)
+        return growth * tf.maximum(variance, 1e-4 * square + 1e-12)  # Images that are all alike have no variance.
+
+
+def _solve(gram: tf.Tensor, penalty: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+    factor = tf.linalg.cholesky(gram + penalty * tf.eye(tf.shape(gram)[-1], dtype=gram.dtype))
+    return tf.linalg.cholesky_solve(factor, targets)  # `solve` would raise on NaN
 
 
 class Cosine(ScaledLearner):

@@ -6,7 +6,8 @@ BACKBONES = ("conv4", "resnet9", "resnet12", "resnet12_wide", "resnet18")
 BACKBONE_CHOICES = f"{', '.join(BACKBONES)}, a .keras file, or a pretrained model as hf://owner/name or its folder"
 CROP_HELP = "Use a photo's central square, which keeps its aspect. With --nocrop, all of it is squashed into a square."
 GRADIENT_LEARNERS = ("maml", "fomaml", "metasgd")
-HEADS = ("dn4", "prototypes", "ridge", "cosine")  # few-shot heads that need no training, and so suit any encoder
+# These few-shot heads need no training, and so suit any encoder.
+HEADS = ("dn4", "prototypes", "ridge", "cosine", "damped_ridge")
 LEARNERS = (*HEADS, *GRADIENT_LEARNERS, "linear")
 
 

@@ -6,7 +6,7 @@ from tfadvmeta.common.private_api import under_xla
 from tfadvmeta.encoders.encoder import Encoder, Features, Tensors
 from tfadvmeta.encoders.kernels.fusion import fused
 from tfadvmeta.learners.balance import balanced_rounds, reliability, shrunk
-from tfadvmeta.learners.base import MetricLearner
+from tfadvmeta.learners.base import MetricLearner, Outputs
 from tfadvmeta.learners.neighbours import nearest
 
 
@@ -33,6 +33,9 @@ class DN4(MetricLearner):
         if positions < self.neighbours:
             pools = tf.pad(pools, [[0, 0], [0, tf.maximum(self.neighbours - shots * positions, 0)], [0, 0]])
         return [pools, owners, reliability(support.embedding, members)]
+
+    def vectors(self, features: Features | Outputs) -> tf.Tensor:
+        return tf.reduce_mean(features.descriptors, 1)  # The embedding would show where an image's edges lie.
 
     def head_logits(self, head: Tensors, features: Features) -> tf.Tensor:
         pools, owners, reliabilities = head

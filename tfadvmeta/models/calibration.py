@@ -2,6 +2,7 @@
 
 It differs severalfold between shapes of task, so it is also fitted with other shots and with two ways. A record is
 {"temperature", "ways", "shots", "other_shots": [shots, temperature], "two_ways": temperature}, or a first part of it.
+A model that is adapted to a support set has {"temperature", "on_support": whether that set measured it}.
 """
 
 from collections.abc import Mapping, Sequence
@@ -69,12 +70,16 @@ def _class_images(episode: Episode, label: int) -> np.ndarray:
     return np.concatenate([support, episode.query_images[episode.query_labels == label]])
 
 
-def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
-    """Minimises cross-entropy against Platt's targets, with which a few right answers do not make a model certain."""
+def fit_temperature(logits: np.ndarray, labels: np.ndarray, prior: float | None = None) -> float:
+    """Minimises cross-entropy against Platt's targets, with which a few right answers do not make a model certain.
+
+    The targets count `prior` further answers that are spread evenly, by default one for each class.
+    """
     if not np.isfinite(logits).all():
         raise FloatingPointError
     count, ways = logits.shape
-    targets = (count * np.eye(ways)[labels] + 1) / (count + ways)
+    prior = prior or ways
+    targets = (count * np.eye(ways)[labels] + prior / ways) / (count + prior)
     spread = float(np.ptp(logits, axis=1).mean()) or 1.0
 
     def loss(log_factor: float) -> float:
