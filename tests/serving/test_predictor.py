@@ -66,7 +66,8 @@ def test_a_support_image_gets_its_own_class_and_the_heads_confidence(learner):
     model, shown = small_learner(learner=learner)[0], noise(12)
     labels = np.arange(3).repeat(4)
     predictor = api.predictor(model, {str(label): shown[labels == label] for label in range(3)}, min_confidence=0.9)
-    heads = special.softmax(model.logits(model.adapt(shown, labels, 3), shown), 1)
+    temperature = predictor.info.calibration["temperature"] if learner == "ridge" else 1
+    heads = special.softmax(model.logits(model.adapt(shown, labels, 3), shown) / temperature, 1)
     assert (heads.argmax(1) != labels).any()
     answers = predictor.predict([shown, np.rint(255 * shown).astype(np.uint8), noise(3, 1)])
     assert [each.label for each in answers] == [*map(str, labels)] * 2 + [None] * 3

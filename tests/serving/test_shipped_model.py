@@ -31,9 +31,10 @@ def test_it_is_predicts_default(support, queries, capsys):
     output = json.loads(capsys.readouterr().out)
     assert output["model"] == "robust_photos"
     assert [(each["label"], each["calibrated"]) for each in output["predictions"]] == [
-        (colour, True) for colour in ("blue", "grey", "red")
+        (colour, False) for colour in ("blue", "grey", "red")
     ]
-    assert [each.label for each in api.predict(queries, support=support)] == ["blue", "grey", "red"]
+    with pytest.warns(UserWarning, match="uncalibrated: measuring it takes 10 different photos"):
+        assert [each.label for each in api.predict(queries, support=support)] == ["blue", "grey", "red"]
 
 
 def test_it_is_small_and_was_trained_by_its_preset():

@@ -5,7 +5,7 @@ from tfadvmeta.learners.config import CROP_HELP, HEADS
 from tfadvmeta.models.names import DEFAULT_MODEL
 
 FORMAT_SUFFIXES = {"table": ".txt", "csv": ".csv", "json": ".json"}
-HEAD_HELP = "A few-shot head that replaces the model's own on its encoder."
+HEAD_HELP = "A few-shot head that replaces the model's own on its encoder. By default, the support set chooses."
 
 
 class PredictConfig(Settings, frozen=True):
@@ -22,6 +22,9 @@ class PredictConfig(Settings, frozen=True):
     )
     crop: bool | None = setting(None, f"{CROP_HELP} The model has a default.")
     min_confidence: float = setting(0.0, 'Answer "none of these" below this confidence.', low=0, high=1, main=True)
+    reject_unknown: bool = setting(
+        False, 'Answer "none of these" for novel images. About 95% of known ones are still answered.', main=True
+    )
     epsilon: float | None = setting(
         None, "Check whether each answer survives an attack of this radius, such as 8/255.", low=0, high=1, main=True
     )

@@ -20,16 +20,16 @@ def _fields(prediction: Prediction, predictor: Predictor) -> dict[str, Any]:
         "calibrated": predictor.calibrated,
         "in_support": prediction.in_support,
     }
-    if predictor.min_confidence:
+    if predictor.withholds:
         fields["best_guess"] = prediction.best_guess
     if predictor.epsilon is not None:
         fields |= {"survives": prediction.survives, "epsilon": predictor.epsilon}
-    return fields
+    return fields | {"novelty": round(prediction.novelty, 6)}
 
 
 def write_table(predictions: Iterable[Prediction], predictor: Predictor, file: TextIO) -> None:
     """The path comes last, so that the columns' widths are known before the first row."""
-    labels = ["label", *map(printable, predictor.class_names), *[NONE_OF_THESE] * bool(predictor.min_confidence)]
+    labels = ["label", *map(printable, predictor.class_names), *[NONE_OF_THESE] * predictor.withholds]
     header = ["label".ljust(max(map(len, labels))), "confidence" + " (uncalibrated)" * (not predictor.calibrated)]
     if predictor.epsilon is not None:
         header.append(f"survives {predictor.epsilon:.4g}")
@@ -61,7 +61,13 @@ def write_json(predictions: Iterable[Prediction], predictor: Predictor, file: Te
     def members(**values: Any) -> str:
         return ",\n".join(f" {json.dumps(name)}: {json.dumps(value)}" for name, value in values.items())
 
-    about = members(format_version=FORMAT_VERSION, model=predictor.info.name, classes=predictor.class_names)
+    about = members(
+        format_version=FORMAT_VERSION,
+        model=predictor.info.name,
+        classes=predictor.class_names,
+        head=predictor.info.head,
+        novelty_threshold=predictor.novelty_threshold,
+    )
     file.write(f'{{\n{about},\n "predictions": [')
     errors, separator = [], "\n"
     for each in predictions:

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import dataclasses
 import os
 import sys
 from collections.abc import Iterator
@@ -16,7 +15,7 @@ from tfadvmeta.common.outputs import check_outputs
 from tfadvmeta.common.text import printable
 from tfadvmeta.errors import UserError
 from tfadvmeta.models.loading import load_model
-from tfadvmeta.serving.adapted import adapt
+from tfadvmeta.serving.adapted import adapt, at_size
 from tfadvmeta.serving.config import FORMAT_SUFFIXES, PredictConfig
 from tfadvmeta.serving.formats import WRITERS
 from tfadvmeta.serving.predictor import Prediction, Predictor
@@ -26,12 +25,8 @@ from tfadvmeta.serving.support import SupportSource
 def make_predictor(
     model: Classifier, info: ModelInfo, support: SupportSource | None, config: PredictConfig
 ) -> Predictor:
-    if not (size := info.image_size or config.image_size):
-        raise UserError(f"--image_size is required: {info.name} does not say what size its images have")
-    if config.image_size not in (None, size):
-        raise UserError(f"--image_size={config.image_size}: {info.name} works at {size}, to which images are resized")
-    adapted = adapt(model, dataclasses.replace(info, image_size=size), support)
-    return Predictor(adapted, config.min_confidence, config.epsilon)
+    adapted = adapt(model, at_size(info, config.image_size), support)
+    return Predictor(adapted, config.min_confidence, config.epsilon, config.reject_unknown)
 
 
 def run_prediction(config: PredictConfig) -> None:
@@ -57,6 +52,8 @@ def run_prediction(config: PredictConfig) -> None:
         if not counts["answered"]:  # raised here, so that an earlier --output is kept
             raise UserError("no image could be answered")
 
+    if predictor.choice:
+        say(predictor.choice)
     said = predictor.warnings
     for warning in said:
         say(f"warning: {warning}")

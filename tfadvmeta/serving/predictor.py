@@ -18,8 +18,9 @@ _SUPPORT_PER_BATCH = 100  # DN4's memory grows with queries times support images
 class Prediction:
     path: str | None  # None for an array or bytes
     label: str | None = None  # None for "none of these", and with an error
-    best_guess: str | None = None  # the label, were there no minimum confidence
+    best_guess: str | None = None  # the label, were no answer withheld
     confidence: float = float("nan")  # the score of the best guess
+    novelty: float = float("nan")  # higher the less the image looks like any class
     scores: dict[str, float] = dataclasses.field(default_factory=dict)  # of every class
     in_support: bool = False  # it is a copy of a support image, and has that image's class
     survives: bool | None = None  # the attack; None where none was asked for
@@ -29,9 +30,19 @@ class Prediction:
 class Predictor:
     """Holds an adapted model, whose `predict` may be called any number of times. Make one with `api.predictor`."""
 
-    def __init__(self, adapted: AdaptedModel, min_confidence: float = 0.0, epsilon: float | None = None) -> None:
+    def __init__(
+        self,
+        adapted: AdaptedModel,
+        min_confidence: float = 0.0,
+        epsilon: float | None = None,
+        reject_unknown: bool = False,
+    ) -> None:
+        if reject_unknown and not adapted.cross_validated:
+            raise UserError(f"--reject_unknown needs a threshold of novelty, but {adapted.why_not_measured}")
+        self.reject_unknown, self.withholds = reject_unknown, bool(reject_unknown or min_confidence)
+        self.choice, self.novelty_threshold = adapted.choice, 1.0 if adapted.cross_validated else None
         self.info, self.min_confidence, self.epsilon = adapted.info, min_confidence, epsilon
-        self.class_names, self.calibrated = self.info.class_names, bool(self.info.calibration)
+        self.class_names, self.calibrated = self.info.class_names, adapted.calibrated
         self._warnings, self._size = adapted.warnings, self.info.image_size or 0
         crowding = max(1, len(adapted.copies.labels) // _SUPPORT_PER_BATCH) if adapted.copies else 1
         self._batch_size = max(2, batch_size(adapted.model, self._size) // crowding)
@@ -40,7 +51,7 @@ class Predictor:
         if epsilon is not None:
             from tfadvmeta.serving.survival import SurvivalCheck  # late, since its imports slow every start
 
-            self._survival = SurvivalCheck(adapted, epsilon, min_confidence)
+            self._survival = SurvivalCheck(adapted, epsilon, min_confidence, reject_unknown)
 
     @property
     def warnings(self) -> list[str]:
@@ -61,14 +72,14 @@ class Predictor:
     def _answer_all(self, batch: list[LoadedImage]) -> Iterator[Prediction]:
         images, names = np.array([each.pixels for each in batch]), self.class_names
         with in_one_line(f"{self.info.name} failed on {len(names)} classes of {self._size} px images"):
-            scores, labels, in_support = (part.numpy() for part in self._answer(images))
+            scores, labels, in_support, novelty = (part.numpy() for part in self._answer(images))
         if scores.shape != (len(batch), len(names)):
             raise UserError(f"{self.info.name} gives {scores.shape[1]} scores an image, for {len(names)} classes")
         confidences = scores[np.arange(len(batch)), labels]
-        accepted = in_support | (confidences >= self.min_confidence)
+        accepted = in_support | ((confidences >= self.min_confidence) & ((novelty <= 1) | (not self.reject_unknown)))
         survives = self._survival(images, np.where(accepted, labels, len(names))) if self._survival else None
         for row, (path, *_) in enumerate(batch):
-            if not np.isfinite(scores[row]).all():
+            if not np.isfinite([*scores[row], novelty[row]]).all():
                 yield Prediction(path=path, error=f"{path or 'an image'}: the model's scores are not finite")
                 continue
             yield Prediction(
@@ -76,6 +87,7 @@ class Predictor:
                 label=names[labels[row]] if accepted[row] else None,
                 best_guess=names[labels[row]],
                 confidence=float(confidences[row]),
+                novelty=float(novelty[row]),
                 scores=dict(zip(names, scores[row].tolist(), strict=True)),
                 in_support=bool(in_support[row]),
                 survives=None if survives is None else bool(survives[row]),

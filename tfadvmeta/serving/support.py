@@ -1,20 +1,23 @@
-"""Reads the support set: the user's labelled images."""
+"""Reads the user's labelled images: the support set, and the photos on which its classifier is tested."""
 
+import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from tfadvmeta.common.files import existing
+from tfadvmeta.classifier import ModelInfo
+from tfadvmeta.common.files import existing, public_name
 from tfadvmeta.common.text import first_few
-from tfadvmeta.data.image_set import SPLITS
+from tfadvmeta.data.cache import digest_of
+from tfadvmeta.data.image_set import SPLITS, ImageSet
 from tfadvmeta.data.images.colours import depth_of
 from tfadvmeta.data.images.decoding import shared_depth
 from tfadvmeta.data.layouts import manifests
 from tfadvmeta.data.layouts.folders import read_folder, why_no_labels
-from tfadvmeta.data.layouts.listing import UNSPLIT, Classes, pooled, share_classes
+from tfadvmeta.data.layouts.listing import UNSPLIT, Classes, Listing, pooled, share_classes
 from tfadvmeta.data.layouts.walking import contents, images_under
 from tfadvmeta.errors import UserError
 from tfadvmeta.serving.reading import Images, each_image, read_batches
@@ -23,6 +26,7 @@ from tfadvmeta.serving.reading import Images, each_image, read_batches
 SupportSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Images]
 
 MAX_IMAGES = 10_000
+_FILES_PER_BATCH = 64
 
 
 class Support(NamedTuple):
@@ -36,6 +40,9 @@ class Support(NamedTuple):
     @property
     def shots(self) -> list[int]:
         return np.bincount(self.labels).tolist()
+
+    def image_set(self, name: str = "support") -> ImageSet:
+        return _image_set(name, UNSPLIT, [_levels(image) for image in self.images], self.labels, self.class_names)
 
 
 def read_support(source: SupportSource, size: int, crop: bool = False) -> Support:
@@ -71,8 +78,43 @@ def read_support(source: SupportSource, size: int, crop: bool = False) -> Suppor
     return Support(np.array([each.pixels for each in loaded]), labels, tuple(classes), names, tuple(notes), depth)
 
 
-def _list_classes(path: Path, place: str) -> tuple[Classes, list[str]]:
-    """Returns each class's files, and notes on what was left out."""
+def read_test_photos(
+    dataset: str, path: str, split: str | None, support: Support, info: ModelInfo
+) -> tuple[ImageSet, list[str], list[str]]:
+    """Reads labelled photos exactly as `predict` reads its queries. Returns them with their files and any notes."""
+    place = f"--dataset={dataset}"
+    listing = _read_listing(Path(path), place)
+    split = split or next((split for split in reversed(SPLITS) if split in listing.splits), UNSPLIT)
+    if split != UNSPLIT and split not in listing.splits:
+        raise UserError(f"{place} has no {split} split, only {', '.join(listing.splits)}")
+    classes = pooled(listing.splits.values()) if split == UNSPLIT else listing.splits[split]
+    names = tuple(sorted(classes))
+    files = [file for name in names for file in sorted(classes[name])]
+    if len(files) > MAX_IMAGES:
+        raise UserError(f"{place}: {len(files):,} images, but the most is {MAX_IMAGES:,}; list fewer in a CSV file")
+    images = []
+    for batch in read_batches(files, support.images.shape[1], _FILES_PER_BATCH, support.depth, info.crop):
+        if errors := [each.error for each in batch if each.error]:
+            raise UserError(f"{place}: some of its images cannot be read: {first_few(errors)}")
+        images += [_levels(each.pixels) for each in batch if each.pixels is not None]
+    labels = np.arange(len(names), dtype=np.int32).repeat([len(classes[name]) for name in names])
+    notes = [f"in {dataset}, {listing.note}"] if listing.note else []
+    return _image_set(public_name(dataset), split, images, labels, names), files, notes
+
+
+def _levels(image: np.ndarray) -> np.ndarray:
+    return np.rint(255 * image).astype(np.uint8)
+
+
+def _image_set(
+    name: str, split: str, images: Sequence[np.ndarray], labels: np.ndarray, class_names: tuple[str, ...]
+) -> ImageSet:
+    pixels = np.ascontiguousarray(images)
+    fingerprint = digest_of([hashlib.sha256(pixels.data).hexdigest(), labels.tolist(), class_names])
+    return ImageSet(name, split, pixels, labels, class_names, fingerprint)
+
+
+def _read_listing(path: Path, place: str) -> Listing:
     if path.is_dir():
         listing = read_folder(path, class_lists=False)
     elif path.suffix.lower() in manifests.SUFFIXES:
@@ -81,6 +123,12 @@ def _list_classes(path: Path, place: str) -> tuple[Classes, list[str]]:
         raise UserError(f"{place}: expected a folder or a CSV file")
     if not listing.splits:
         raise UserError(f"{place}: needs two classes or more, but {why_no_labels(path)}")
+    return listing
+
+
+def _list_classes(path: Path, place: str) -> tuple[Classes, list[str]]:
+    """Returns each class's files, and notes on what was left out."""
+    listing = _read_listing(path, place)
     classes, notes = pooled(listing.splits.values()), [listing.note]
     if share_classes(listing.splits):
         split = next(split for split in SPLITS if split in listing.splits)

@@ -10,6 +10,8 @@ from tfadvmeta.evaluation.worst_case import WorstCase
 from tfadvmeta.serving.adapted import AdaptedModel
 from tfadvmeta.serving.copies import Copies, NearCopies
 
+_NOVELTY_SCALE = 10.0  # makes differences in novelty about as large as those between calibrated logits
+
 
 @dataclasses.dataclass(frozen=True)
 class _Answering:
@@ -17,26 +19,37 @@ class _Answering:
 
     adapted: AdaptedModel
     min_confidence: float
+    reject_unknown: bool
 
     def adapt(self, support_images: tf.Tensor, support_labels: tf.Tensor, ways: int) -> tf.Tensor:
         return tf.zeros(())
 
+    @property
+    def encoder(self) -> Any:
+        return getattr(self.adapted.model, "encoder", None)  # from which the attack takes its batch size
+
     def logits(self, state: Any, images: tf.Tensor) -> tf.Tensor:
-        logits, temperature = self.adapted.model.logits(self.adapted.state, images), self.adapted.temperature
-        if not self.min_confidence:
-            return logits
-        # A class's logit is above this exactly where its confidence is above the minimum.
-        bar = tf.reduce_logsumexp(logits / temperature, 1, keepdims=True) + np.log(self.min_confidence)
-        return tf.concat([logits, temperature * bar], 1)
+        adapted, bars = self.adapted, []
+        if self.reject_unknown:
+            logits, novelty = adapted.logits_and_novelty(images)
+        else:
+            logits = adapted.model.logits(adapted.state, images)
+        logits /= adapted.temperature
+        if self.min_confidence:  # A class's logit is above this exactly where its confidence is above the minimum.
+            bars.append(tf.reduce_logsumexp(logits, 1) + np.log(self.min_confidence))
+        if self.reject_unknown:  # The best logit is above this exactly where the novelty is below 1.
+            bars.append(tf.reduce_max(logits, 1) + _NOVELTY_SCALE * (novelty - 1))
+        return tf.concat([logits, tf.reduce_max(bars, 0)[:, None]], 1) if bars else logits
 
     def embed(self, state: Any, images: tf.Tensor) -> None:
         return None
 
 
 class SurvivalCheck:
-    def __init__(self, adapted: AdaptedModel, epsilon: float, min_confidence: float) -> None:
-        self._adapted, self._epsilon, ways = adapted, epsilon, len(adapted.info.class_names) + bool(min_confidence)
-        self._attack = WorstCase(_Answering(adapted, min_confidence), adapted.info, ways, epsilon)
+    def __init__(self, adapted: AdaptedModel, epsilon: float, min_confidence: float, reject_unknown: bool) -> None:
+        self._adapted, self._epsilon = adapted, epsilon
+        ways = len(adapted.info.class_names) + bool(min_confidence or reject_unknown)
+        self._attack = WorstCase(_Answering(adapted, min_confidence, reject_unknown), adapted.info, ways, epsilon)
 
     @property
     def warnings(self) -> list[str]:
