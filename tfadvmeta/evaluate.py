@@ -1,5 +1,6 @@
 """Measures a model's accuracy on clean and on attacked images.
 
+tfadvmeta evaluate --support=photos [--dataset=test_photos] --report=report.html
 tfadvmeta evaluate --model=RUN --dataset=cub --data_dir=DIR --epsilon=8/255 --output=result.json
 tfadvmeta evaluate --model=FINETUNED --images=1000 --attack=autoattack
 
@@ -16,8 +17,9 @@ from tfadvmeta.reports.terminal import format_result
 
 
 def _evaluate(config: EvaluateConfig) -> None:
-    config.require("model")
-    require_paths(model=config.model, datasets=config.dataset_names(), data_dir=config.data_dir)
+    if not config.support:
+        config.require("model")
+    require_paths(model=config.model, support=config.support, datasets=config.dataset_names(), data_dir=config.data_dir)
     from tfadvmeta import api, cluster
 
     result = api.evaluate(config=config)

@@ -81,8 +81,9 @@ def test_the_page_is_self_contained_and_leads_with_the_verdict():
     assert len(sources) == 7  # four charts and one row of the gallery
     assert all(source.startswith("data:image/") for source in sources)
     assert not {"script", "link"} & set(page.tags)
-    order = ["face value", "Something is wrong", "pgd alone 75.00", "extended after those above 45.00", "Failed: a"]
-    order += ["wren2080.00", "sturdy2070.00", "Accuracy against ε", "Loss surfaces", "taken for wren"]
+    order = ["face value", "Something is wrong", "up to 8 of their 255 levels", "taken for wren", "What to do next"]
+    order += ["pgd alone 75.00", "extended after those above 45.00", "Failed: a"]
+    order += ["wren2080.00", "sturdy2070.00", "Accuracy against ε", "What was measured", "Loss surfaces"]
     places = [page.text.index(words) for words in order]
     assert places == sorted(places)
 

@@ -8,7 +8,6 @@ import tensorflow as tf
 from tfadvmeta.attacks import scores
 from tfadvmeta.attacks.balls import Ball
 from tfadvmeta.attacks.pgd import Score, pgd
-from tfadvmeta.evaluation.config import LARGE_IMAGE
 from tfadvmeta.evaluation.evaluator import Evaluator
 from tfadvmeta.evaluation.gallery import gallery
 from tfadvmeta.evaluation.result import Analysis, Cka, DatasetResult, EpsilonCurve, LossSurface
@@ -19,24 +18,26 @@ from tfadvmeta.evaluation.statistics.metrics import f_beta, linear_cka
 from tfadvmeta.evaluation.test_sets.kinds import TestSet
 
 CURVE_RADII = (0, 0.25, 0.5, 1, 1.5, 2)  # in units of the main epsilon
-CURVE_QUERIES = 300  # four usual episodes
 CURVE_EPISODES = 20
 BETAS = [round(0.1 * step, 1) for step in range(21)]
 SURFACE_OFFSETS = np.linspace(-1, 1, 13)
 SURFACES = 3
+GALLERY_QUERIES = 16
 CKA_STEPS = 10
 TEMPERATURE = 0.5
 
 
 def analyse(evaluator: Evaluator, result: DatasetResult) -> Analysis:
-    test_set = evaluator.test_set
-    queries = CURVE_QUERIES // (4 if test_set.image_size > LARGE_IMAGE else 1)
-    count = min(len(test_set), -(-queries // len(test_set[0].query_labels)), CURVE_EPISODES)
-    episodes = [evaluator.adapted(number) for number in range(count)]
+    test_set, wanted = evaluator.test_set, evaluator.analysed_queries()
+    lefts = range(wanted, 0, -len(test_set[0].query_labels))[: min(len(test_set), CURVE_EPISODES)]
+    # An episode's interval needs all its queries, where a task of plain images can be cut.
+    episodes = [evaluator.adapted(number, None if test_set.shape.shots else left) for number, left in enumerate(lefts)]
     epsilon, plan, has_gradients = evaluator.main_epsilon(), evaluator.plan, "no_gradients" not in evaluator.checks
     if plan.attack in ("autoattack", "none"):  # AutoAttack would take longer here than the evaluation itself.
         plan = make_plan(evaluator.config, evaluator.failed(), "worst" if has_gradients else "square")
-    outcome = attack_queries(episodes[0], epsilon, plan.stages)
+    # Tasks of plain images share their classes, so small ones are shown together.
+    together = 1 if test_set.shape.shots else -(-GALLERY_QUERIES // len(episodes[0].labels))
+    shown = [(each, attack_queries(each, epsilon, plan.stages)) for each in episodes[:together]]
     class_names = [test_set.class_names[index] for index in episodes[0].episode.classes]
     clean = result["clean"]["accuracy"]
     return {
@@ -46,9 +47,9 @@ def analyse(evaluator: Evaluator, result: DatasetResult) -> Analysis:
             {"epsilon": row["epsilon"], "betas": BETAS, "values": [f_beta(clean, row["accuracy"], b) for b in BETAS]}
             for row in result["robust"]
         ],
-        "loss_surfaces": loss_surfaces(episodes[0], outcome.images, epsilon, class_names),
-        "cka": feature_similarity(episodes[0], epsilon) if has_gradients else None,
-        "gallery": gallery(episodes[0], outcome, epsilon, class_names),
+        "loss_surfaces": loss_surfaces(episodes[0], shown[0][1].images, epsilon, class_names),
+        "cka": feature_similarity(episodes[:together], epsilon) if has_gradients else None,
+        "gallery": gallery(shown, epsilon, class_names),
     }
 
 
@@ -86,10 +87,12 @@ def loss_surfaces(adapted: AdaptedEpisode, attacked: np.ndarray, epsilon: float,
     return surfaces
 
 
-def feature_similarity(adapted: AdaptedEpisode, epsilon: float) -> Cka | None:
+def feature_similarity(episodes: list[AdaptedEpisode], epsilon: float) -> Cka | None:
     """Compares clean and attacked features. Both attacks take all their steps, to move them as far as they can."""
+    adapted = episodes[0]
     model, count = adapted.target_model, max(adapted.target_model.batch_size, 25)
-    clean, labels = tf.constant(adapted.images[:count]), tf.constant(adapted.labels[:count])
+    clean = tf.concat([each.images for each in episodes], 0)[:count]
+    labels = tf.concat([each.labels for each in episodes], 0)[:count]
     embed = functools.partial(model.classifier.embed, adapted.state)
     if (features := embed(clean)) is None:
         return None

@@ -57,6 +57,12 @@ class EvaluateConfig(Settings, frozen=True):
         path=True,
     )
     head: str | None = setting(None, "A few-shot head that replaces the model's own on its encoder.", choices=HEADS)
+    support: str | None = setting(
+        None,
+        "Test the classifier that predict builds from these photos: on --dataset, or else by leaving them out in turn.",
+        main=True,
+        path=True,
+    )
     dataset: tuple[str, ...] = setting(
         (),
         "The benchmarks or paths to test on, separated by commas. The default is the model's own.",
@@ -78,7 +84,7 @@ class EvaluateConfig(Settings, frozen=True):
     shots: int | None = _count("The number of support images a class: 5, or what fits a folder.", 1000, main=True)
     queries: int | None = _count("The number of query images a class: 15, or what fits a folder.", 1000)
     images: int | None = _count(
-        "The number of images that an ordinary classifier is tested on: by default 1,000, or all with no attack.",
+        "The number of images to test an ordinary classifier or --support on: by default 1,000, or all with no attack.",
         10_000_000,
         main=True,
     )

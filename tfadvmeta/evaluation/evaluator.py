@@ -6,6 +6,7 @@ import typing
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from tfadvmeta import __version__
 from tfadvmeta.classifier import ModelInfo
@@ -22,6 +23,8 @@ from tfadvmeta.evaluation.statistics import summaries
 from tfadvmeta.evaluation.test_sets.kinds import TestSet
 
 BACKWARD_COST = 2.5  # of a forward and backward pass, in forward passes
+ANALYSED_QUERIES = 300  # four usual episodes
+COSTLY_IMAGE = 128  # pixels a side
 
 
 class Evaluator(CheckedModel):
@@ -52,8 +55,8 @@ class Evaluator(CheckedModel):
         """Tries the attacks on the evaluation's first queries, and strengthens the plan where they prove unreliable."""
         if any(self.epsilons) and self.config.target != "support":
             test_set, wanted = self.test_set, 25 if self.test_set.image_size > LARGE_IMAGE else 60
-            per_episode = len(test_set[0].query_labels) if test_set.shape.shots else wanted
-            sample = [self.adapted(number, left) for number, left in enumerate(range(wanted, 0, -per_episode))]
+            lefts = range(wanted, 0, -len(test_set[0].query_labels))[: None if test_set.shape.shots else len(test_set)]
+            sample = [self.adapted(number, left) for number, left in enumerate(lefts)]
             self._sample_survivors = self.try_attacks(sample, self.main_epsilon())
 
     def estimated_seconds(self, devices: int = 1) -> float:
@@ -67,10 +70,19 @@ class Evaluator(CheckedModel):
         on_queries = right * queries * sum(stage.passes for stage in self.plan.stages)
         passes = {"queries": on_queries, "support": 70 * images, "both": 50 * images + 1.5 * on_queries}[config.target]
         # The checks and the analysis cost about as much as `worst` does on so many queries.
-        extra_queries = 150 * config.checks + 900 * bool(config.analysis or config.report)
+        extra_queries = 150 * config.checks / (
+            3 if self.test_set.image_size > LARGE_IMAGE else 1
+        ) + 3 * self.analysed_queries() * bool(config.analysis or config.report)
         extra = right * extra_queries * sum(stage.passes for stage in make_plan(config, attack="worst").stages)
-        extra *= bool(self.epsilons) / (3 if self.test_set.image_size > LARGE_IMAGE else 1)
+        extra *= bool(self.epsilons)
         return forward * (episodes * images + BACKWARD_COST * (episodes * passes * len(self.epsilons) + extra))
+
+    def analysed_queries(self) -> int:
+        """Returns about how many queries the pictures rest on. Each costs as much as three of the evaluation's."""
+        test_set = self.test_set
+        if test_set.image_size > COSTLY_IMAGE or self.info.pretrained:
+            return int(np.clip(len(test_set) * len(test_set[0].query_labels) // 6, 8, 24))
+        return ANALYSED_QUERIES // (4 if test_set.image_size > LARGE_IMAGE else 1)
 
     def adapted(self, number: int, queries: int | None = None) -> AdaptedEpisode:
         episode = first_queries(self.test_set[number], queries)
@@ -85,6 +97,8 @@ class Evaluator(CheckedModel):
             "number": number,
             "classes": adapted.episode.classes[adapted.labels].tolist(),
             "correct": adapted.correct.tolist(),
+            "answers": adapted.clean_logits.argmax(1).tolist(),
+            "confidences": special.softmax(np.nan_to_num(adapted.clean_logits).astype(float), 1).max(1).tolist(),
             "survived": [outcome.survived.tolist() for outcome in outcomes],
             "by_attack": [{name: left.tolist() for name, left in outcome.by_attack.items()} for outcome in outcomes],
             "favourite_share": float(np.bincount(adapted.clean_logits.argmax(1)).max() / len(adapted.labels)),

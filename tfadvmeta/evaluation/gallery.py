@@ -15,22 +15,22 @@ KEPT_LENGTH = 0.75  # of the perturbation, at least, so that a survivor's pictur
 CLEAR_MARGIN = 1e-5  # of the largest logit; a nearer call may go the other way in a batch of another size
 
 
-def gallery(adapted: AdaptedEpisode, outcome: AttackOutcome, epsilon: float, names: list[str]) -> list[GalleryItem]:
+def gallery(tasks: list[tuple[AdaptedEpisode, AttackOutcome]], epsilon: float, names: list[str]) -> list[GalleryItem]:
     """Returns right answers under attack: as many that were broken as that survived, if there are enough of both."""
-    stored = _storable(adapted, outcome, epsilon)
-    broken, survivors = ([row for row in sorted(stored) if outcome.survived[row] == side] for side in (False, True))
+    stored = [(*task, *each) for task in tasks for each in sorted(_storable(*task, epsilon).items())]
+    broken, survivors = ([each for each in stored if each[1].survived[each[2]] == side] for side in (False, True))
+    chosen = [*broken[: max(GALLERY // 2, GALLERY - len(survivors))], *survivors][:GALLERY]
     items: list[GalleryItem] = []
-    for row in [*broken[: max(GALLERY // 2, GALLERY - len(survivors))], *survivors][:GALLERY]:
-        pixels, change, answer = stored[row]
+    for adapted, outcome, row, (pixels, change, answer) in chosen:
         items.append(
             {
                 "class_name": names[adapted.labels[row]],
                 "clean_prediction": names[adapted.clean_logits[row].argmax()],
                 "attacked_prediction": names[answer],
                 "survived": bool(outcome.survived[row]),
-                "clean_png": _png(255 * adapted.images[row]),
-                "perturbation_png": _png(127.5 + 127.5 * change / max(np.abs(change).max(), 1)),
-                "attacked_png": _png(pixels, pixels.dtype),
+                "clean_png": as_png(255 * adapted.images[row]),
+                "perturbation_png": as_png(127.5 + 127.5 * change / max(np.abs(change).max(), 1)),
+                "attacked_png": as_png(pixels, pixels.dtype),
                 "bits": 8 * pixels.itemsize,
             }
         )
@@ -65,6 +65,6 @@ def _storable(adapted: AdaptedEpisode, outcome: AttackOutcome, epsilon: float) -
     return stored
 
 
-def _png(pixels: np.ndarray, dtype: DTypeLike = np.uint8) -> str:
+def as_png(pixels: np.ndarray, dtype: DTypeLike = np.uint8) -> str:
     # Pillow cannot write 16 bits in colour.
     return base64.b64encode(tf.io.encode_png(np.round(pixels).astype(dtype)).numpy()).decode()

@@ -1,9 +1,12 @@
 """Runs the whole of `evaluate`, from its settings to its result."""
 
+import datetime
 import functools
 import json
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from tfadvmeta import __version__
 from tfadvmeta.classifier import Classifier, ModelInfo
@@ -23,10 +26,22 @@ from tfadvmeta.evaluation.statistics import summaries
 from tfadvmeta.evaluation.test_sets.build import build_test_sets
 from tfadvmeta.evaluation.test_sets.kinds import TestSet
 from tfadvmeta.models.loading import load_model, reframed
+from tfadvmeta.models.names import DEFAULT_MODEL
 
 
-def run_evaluation(config: EvaluateConfig, model: Classifier | None = None, info: ModelInfo | None = None) -> Result:
-    """Evaluates `model`, described by `info`, or else `config.model`.
+class Prepared(NamedTuple):
+    model: Classifier
+    info: ModelInfo
+    test_sets: list[tuple[TestSet, list[Check]]]
+
+
+def run_evaluation(
+    config: EvaluateConfig,
+    model: Classifier | None = None,
+    info: ModelInfo | None = None,
+    with_support: Callable[[Classifier, ModelInfo, EvaluateConfig], Prepared] | None = None,
+) -> Result:
+    """Evaluates `model`, described by `info`, or else `config.model`. `with_support` adapts it to `config.support`.
 
     Every worker of a cluster gets the result, and the chief writes `config.output`.
     """
@@ -35,6 +50,7 @@ def run_evaluation(config: EvaluateConfig, model: Classifier | None = None, info
         if not cluster.is_chief:
             config = config.replace(progress=False)
         if model is None:
+            config = config.replace(model=config.model or (config.support and DEFAULT_MODEL))
             config.require("model")
             models = cluster.on_each_device(
                 lambda: load_model(str(config.model), config.head, config.image_size, config.crop)
@@ -46,8 +62,13 @@ def run_evaluation(config: EvaluateConfig, model: Classifier | None = None, info
             models, config = [(model, reframed(info or ModelInfo(), crop=config.crop))], config.replace(model=None)
         if cluster.is_chief:
             check_outputs({"output": config.output, "report": config.report}, _data_places(models[0][1], config))
-        test_sets = _test_sets(*models[0], config)
-        replicas = cluster.in_parallel([functools.partial(_evaluators, *each, test_sets, config) for each in models])
+        if config.support:
+            assert with_support
+            prepared = cluster.in_parallel([functools.partial(with_support, *each, config) for each in models])
+        else:
+            test_sets = _test_sets(*models[0], config)
+            prepared = [Prepared(*each, test_sets) for each in models]
+        replicas = cluster.in_parallel([functools.partial(_evaluators, *each, config) for each in prepared])
         journals = run_episodes(replicas, config, cluster)
         return cluster.on_chief(lambda: _conclude(replicas[0], journals, config, started))
 
@@ -62,6 +83,7 @@ def _conclude(evaluators: list[Evaluator], journals: list[Journal], config: Eval
     result: Result = {
         "format_version": FORMAT_VERSION,
         "tfadvmeta_version": __version__,
+        "date": datetime.date.today().isoformat(),
         "model": {
             "name": info.name,
             "source": config.model and public_name(config.model),
@@ -70,7 +92,7 @@ def _conclude(evaluators: list[Evaluator], journals: list[Journal], config: Eval
             "epsilon": info.epsilon,
             "step": info.step,
             "fingerprint": info.fingerprint,
-            "head": config.head,
+            "head": info.head if config.support else config.head,
         },
         **summaries.average(datasets),
         "seconds": round(time.perf_counter() - started, 1),
@@ -85,7 +107,7 @@ def _conclude(evaluators: list[Evaluator], journals: list[Journal], config: Eval
 
 def _data_places(info: ModelInfo, config: EvaluateConfig) -> list[str | Path | None]:
     names, data_dir = config.dataset_names() or (info.dataset,), config.data_dir or info.data_dir
-    return [*names, *(Path(data_dir or ".", name) for name in names if name), data_dir]
+    return [*names, *(Path(data_dir or ".", name) for name in names if name), data_dir, config.support]
 
 
 def _test_sets(model: Classifier, info: ModelInfo, config: EvaluateConfig) -> list[tuple[TestSet, list[Check]]]:

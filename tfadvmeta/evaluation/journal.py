@@ -11,6 +11,8 @@ class EpisodeRecord(TypedDict):
     number: int
     classes: list[int]  # of each query, as indices into the test set's class names
     correct: list[bool]  # [query]
+    answers: list[int]  # to each clean query, as an index into the task's classes
+    confidences: list[float]  # of those answers
     survived: list[list[bool]]  # [epsilon][query]
     by_attack: list[dict[str, list[bool]]]  # [epsilon][name][query]
     favourite_share: float  # of the commonest clean answer

@@ -12,6 +12,7 @@ from typing_extensions import TypedDict  # pydantic refuses the standard library
 from tfadvmeta.common.files import read_json
 from tfadvmeta.common.text import printable
 from tfadvmeta.errors import UserError
+from tfadvmeta.evaluation.support_result import SupportReview
 
 FORMAT_VERSION = 3
 
@@ -50,7 +51,7 @@ class ModelRecord(TypedDict):
     epsilon: float | None  # what the model was trained against
     step: int | None
     fingerprint: str | None
-    head: NotRequired[str | None]  # --head, where it replaced the run's own
+    head: NotRequired[str | None]  # --head, where it replaced the run's own; with --support, the head in use
 
 
 class Sampling(TypedDict):
@@ -220,12 +221,14 @@ class DatasetResult(Summary):
     checks: list[CheckRecord]
     per_episode: PerEpisode
     per_class: list[ClassResult]
-    interval: NotRequired[Literal["episodes", "images", "reused images"]]  # what it is over; format 1 lacks it
+    # What the interval is over. Format 1 lacks it.
+    interval: NotRequired[Literal["episodes", "images", "reused images", "left-out images"]]
     remarks: NotRequired[list[str]]  # what was chosen or left out, in sentences
     pretrained: NotRequired[str]  # the model that the encoder began as: say so beside the figures
     per_query: NotRequired[PerQuery]  # where the interval is over reused images
     corruptions: NotRequired[Corruptions]
     analysis: NotRequired[Analysis]
+    support: NotRequired[SupportReview]  # with --support
 
 
 class Result(Summary):
@@ -233,6 +236,7 @@ class Result(Summary):
 
     format_version: int
     tfadvmeta_version: str
+    date: NotRequired[str]  # on which the evaluation ended, such as 2025-01-31
     model: ModelRecord
     seconds: float  # of this run; a resumed evaluation took longer in all
     datasets: Annotated[list[DatasetResult], _NOT_EMPTY]

@@ -36,6 +36,13 @@ def _faults(dataset: DatasetResult, epsilons: int) -> Iterator[str]:
     found = dataset.get("corruptions")
     if found and any(len(row["robust"]) != epsilons for row in (*found["each"], *found["means"])):
         yield "corruptions should have one entry for each epsilon"
+    review = dataset.get("support")
+    if review and {len(review["classes"])} != {
+        len(review["confusion"]),
+        *map(len, review["confusion"]),
+        len(review["shots"]),
+    }:
+        yield "support should have shots, a row and a column of confusion for each class"
     for surface in dataset["analysis"]["loss_surfaces"] if "analysis" in dataset else []:
         if {len(surface["offsets"])} != {len(surface["loss"]), *map(len, surface["loss"])}:
             yield "analysis.loss_surfaces should have one value for each pair of offsets"

@@ -7,6 +7,7 @@ from tfadvmeta.common.text import printable
 from tfadvmeta.evaluation.result import DatasetResult, Result, Summary, bounds
 from tfadvmeta.evaluation.robustness.skipped_checks import skipped_checks
 from tfadvmeta.reports import wording
+from tfadvmeta.reports.support import format_support
 from tfadvmeta.reports.tables import Table, paragraph, terminal_table
 from tfadvmeta.reports.wording import format_accuracy, format_epsilon, percent
 
@@ -15,7 +16,9 @@ def format_result(result: Result) -> str:
     first = result["datasets"][0]
     corruptions = terminal_table(corruption_table(first)) if "corruptions" in first else ""
     notes = "\n".join(map(paragraph, _notes(result)))
-    return "\n\n".join(filter(None, [_heading(result), _accuracies(result), corruptions, notes]))
+    return "\n\n".join(
+        filter(None, [_heading(result), _accuracies(result), corruptions, *format_support(result), notes])
+    )
 
 
 def corruption_table(dataset: DatasetResult) -> Table:

@@ -63,6 +63,15 @@ def over_images(values: Values, *, difference: bool = False) -> Accuracy:
     return over_episodes(values, 1, MOST_VERSIONS)
 
 
+def over_left_out_images(values: Values) -> Accuracy:
+    """Returns the interval for images that were each answered by a classifier made from the others.
+
+    Two images that mislead each other's classifier fail together, which can double the variance.
+    """
+    mean = float(np.mean(values))
+    return _between(mean, *_clopper_pearson(mean, len(values) / 2)) if len(values) > 1 else without_interval(mean)
+
+
 def mean_over_datasets(parts: Sequence[Accuracy]) -> Accuracy:
     """Returns the mean of independent estimates. The lower sides of their intervals add in squares, as do the upper."""
     means, ranges = np.array([part["accuracy"] for part in parts]), [*filter(None, map(bounds, parts))]

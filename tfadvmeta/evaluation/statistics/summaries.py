@@ -45,6 +45,7 @@ def figures(test_set: TestSet, records: Sequence[EpisodeRecord], epsilons: Seque
         "per_class": _per_class(classes, counted, test_set),
         "per_episode": episodes,
         **test_set.details(clean, robust),
+        **test_set.mistakes(records),
     }
     count_tested_images(fields)
     return fields

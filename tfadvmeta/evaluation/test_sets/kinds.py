@@ -17,6 +17,7 @@ from tfadvmeta.data.image_set import ImageSet
 from tfadvmeta.data.splitting import renumbered
 from tfadvmeta.errors import UserError
 from tfadvmeta.evaluation.config import require_episode_fits
+from tfadvmeta.evaluation.journal import EpisodeRecord
 from tfadvmeta.evaluation.result import Accuracy, Draws, Sampling
 from tfadvmeta.evaluation.statistics import intervals
 
@@ -59,6 +60,10 @@ class TestSet(abc.ABC):
 
     def details(self, clean: Correct, robust: Sequence[Correct]) -> dict[str, Any]:
         """Returns further fields for this kind's `DatasetResult`."""
+        return {}
+
+    def mistakes(self, records: Sequence[EpisodeRecord]) -> dict[str, Any]:
+        """Returns further fields that say what the wrong answers were."""
         return {}
 
     def class_details(self, label: int) -> dict[str, Any]:

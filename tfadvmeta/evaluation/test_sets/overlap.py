@@ -92,6 +92,20 @@ def select_images(dataset: str, size: int, info: ModelInfo, request: Request) ->
     return (_of_benchmark if is_named(dataset) else _of_own_images)(dataset, load, size, info, request)
 
 
+def select_photos(photos: ImageSet, info: ModelInfo, allow_overlap: bool, support: ImageSet | None = None) -> Selection:
+    """Chooses the photos on which a support set's classifier is tested. Its classes need not be new to the model."""
+    selection = Selection(photos, 1, allow_overlap)
+    if support:
+        selection.leave_out(fingerprints.originals_in(photos, support) >= 0, "exact and near copies of support photos")
+        if not selection.usable.any():
+            raise UserError(f"{photos.name} holds only copies of support photos; drop --dataset to test on those")
+    selection.overlap(fingerprints.among(photos, info.train_images, info.train_fingerprints), "images")
+    _set_aside_validation(selection, fingerprints.among(photos, info.val_images, info.val_fingerprints), asked=True)
+    _set_aside_copies(selection, fingerprints.originals(photos), may_keep_near=False)
+    selection.remarks += fingerprints.label_conflicts(photos)
+    return selection
+
+
 def _of_benchmark(dataset: str, load: Loader, size: int, info: ModelInfo, request: Request) -> Selection:
     """A benchmark keeps all its images, so an overlap is refused or, where it is slight, reported."""
     split = request.split or "test"

@@ -10,7 +10,7 @@ from tfadvmeta.common.text import printable
 from tfadvmeta.evaluation.result import Result, is_ordinary
 from tfadvmeta.evaluation.robustness.skipped_checks import skipped_checks
 from tfadvmeta.reports import wording
-from tfadvmeta.reports.html import pictures
+from tfadvmeta.reports.html import advice, pictures
 from tfadvmeta.reports.html.verdict import judge, main_index
 from tfadvmeta.reports.terminal import corruption_table
 
@@ -38,7 +38,7 @@ def render_page(result: Result) -> str:
         accuracy=wording.format_accuracy, epsilon=wording.format_epsilon, percent=wording.percent
     )
     environment.filters.update(public=public_name, unbroken=_unbroken)
-    environment.globals.update(pictures=pictures, wording=wording)
+    environment.globals.update(advice=advice, pictures=pictures, wording=wording)
     environment.globals.update(
         corruption_table=corruption_table, is_ordinary=is_ordinary, skipped_checks=skipped_checks
     )
