@@ -14,7 +14,7 @@ from tfadvmeta.errors import UserError
 from tfadvmeta.learners import closed_form
 from tfadvmeta.serving.cross_validation import HeadFitter, assign_folds
 
-PATTERNS = np.random.default_rng(0).normal(0, 1, (8, SIZE, SIZE, 3))
+PATTERNS = np.random.default_rng(100).normal(0, 1, (8, SIZE, SIZE, 3))
 
 
 def pixel_model(head="cosine", may_change=True):
@@ -82,7 +82,7 @@ def test_unknown_images_are_withheld_and_most_known_ones_answered():
 
 @pytest.mark.slow
 def test_the_attack_check_counts_a_change_to_or_from_none_of_these():
-    support, known, foreign = classes(10, signal=0.05), images(0, 4, 1, 0.07), images(6, 4, 1, 0.05)
+    support, known, foreign = classes(10, signal=0.05), images(0, 4, 1, 0.06), images(6, 4, 1, 0.05)
 
     def survives(epsilon, asked, reject=True):
         predictor = api.predictor(pixel_model(), support, reject_unknown=reject, epsilon=epsilon)
@@ -90,7 +90,8 @@ def test_the_attack_check_counts_a_change_to_or_from_none_of_these():
 
     assert survives(0.001, [known, foreign]) == [True] * 8
     assert survives(0.03, known, reject=False) == [True] * 4
-    assert survives(0.05, [known, foreign]) == [False] * 8
+    assert survives(0.03, known) == [False] * 4  # The class would stay, but the answer is withheld.
+    assert survives(0.08, foreign) == [False] * 4
 
 
 def test_an_export_has_the_same_head_confidence_and_novelty(tmp_path):

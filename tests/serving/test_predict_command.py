@@ -85,13 +85,17 @@ def test_nothing_is_overwritten_by_a_slip(run, queries, tmp_path):
         (["a.jpg", "--output=answers.xlsx"], "end it in .txt, .csv, .json"),
         (["a.jpg", "--output=."], "name a file"),
         (["a.jpg", "--epsilon=8"], "did you mean 8/255"),
-        (["a.jpg", "--image_size=99"], "works at 16"),
     ],
 )
 def test_mistakes_get_one_line(run, arguments, message):
     status, output, errors = run(*arguments)
     assert (status, output, errors.count("\n")) == (1, "", 1)
     assert message in errors
+
+
+def test_an_export_refuses_another_image_size(runs, capsys):
+    assert predict.main([f"--model={runs.with_name('format3') / 'dn4_fixed'}", "--image_size=99", "a.jpg"]) == 1
+    assert "works at 16" in capsys.readouterr().err
 
 
 def test_what_is_wrong_with_a_support_folder_is_said(run, support, queries, photo, tmp_path):

@@ -9,7 +9,7 @@ from tfadvmeta.attacks import scores
 from tfadvmeta.attacks.balls import Ball
 from tfadvmeta.attacks.pgd import Score, pgd
 from tfadvmeta.evaluation.evaluator import Evaluator
-from tfadvmeta.evaluation.gallery import gallery
+from tfadvmeta.evaluation.gallery import GALLERY, gallery
 from tfadvmeta.evaluation.result import Analysis, Cka, DatasetResult, EpsilonCurve, LossSurface
 from tfadvmeta.evaluation.robustness.progress import attack_queries
 from tfadvmeta.evaluation.robustness.suites import Plan, make_plan
@@ -22,13 +22,15 @@ CURVE_EPISODES = 20
 BETAS = [round(0.1 * step, 1) for step in range(21)]
 SURFACE_OFFSETS = np.linspace(-1, 1, 13)
 SURFACES = 3
-GALLERY_QUERIES = 16
 CKA_STEPS = 10
 TEMPERATURE = 0.5
 
 
 def analyse(evaluator: Evaluator, result: DatasetResult) -> Analysis:
-    test_set, wanted = evaluator.test_set, evaluator.analysed_queries()
+    test_set, wanted, clean = evaluator.test_set, evaluator.analysed_queries(), result["clean"]["accuracy"]
+    # A wrong answer costs no attack and gives no picture, so a weak model's gallery needs more queries.
+    for_gallery = round(GALLERY / max(clean, 1 / 3))
+    wanted = max(wanted, for_gallery)
     lefts = range(wanted, 0, -len(test_set[0].query_labels))[: min(len(test_set), CURVE_EPISODES)]
     # An episode's interval needs all its queries, where a task of plain images can be cut.
     episodes = [evaluator.adapted(number, None if test_set.shape.shots else left) for number, left in enumerate(lefts)]
@@ -36,10 +38,9 @@ def analyse(evaluator: Evaluator, result: DatasetResult) -> Analysis:
     if plan.attack in ("autoattack", "none"):  # AutoAttack would take longer here than the evaluation itself.
         plan = make_plan(evaluator.config, evaluator.failed(), "worst" if has_gradients else "square")
     # Tasks of plain images share their classes, so small ones are shown together.
-    together = 1 if test_set.shape.shots else -(-GALLERY_QUERIES // len(episodes[0].labels))
+    together = 1 if test_set.shape.shots else -(-for_gallery // len(episodes[0].labels))
     shown = [(each, attack_queries(each, epsilon, plan.stages)) for each in episodes[:together]]
     class_names = [test_set.class_names[index] for index in episodes[0].episode.classes]
-    clean = result["clean"]["accuracy"]
     return {
         "epsilon": epsilon,
         "accuracy_curve": accuracy_curve(test_set, episodes, epsilon, plan),

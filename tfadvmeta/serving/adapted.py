@@ -148,7 +148,7 @@ def adapt(model: Classifier, info: ModelInfo, source: SupportSource | None) -> A
     calibration, choice = None, ""
     if held_out:
         calibration = {"temperature": held_out.temperature, "on_support": True}
-        choice = _describe_choice(held_out, info.head, head)
+        choice = _describe_choice(held_out, info.head or "given", head or "given")
     elif info.calibration:
         calibration = {"temperature": temperature_for(info.calibration, support.shots), "on_support": False}
     info = dataclasses.replace(
@@ -176,10 +176,10 @@ def _encode(model: MetricLearner, images: np.ndarray) -> tuple[Features, Tensors
     return Features(descriptors, embedding, ()), moments
 
 
-def _describe_choice(held_out: HeldOut, own: str | None, chosen: str | None) -> str:
+def _describe_choice(held_out: HeldOut, own: str, chosen: str) -> str:
     figures = [f"{accuracy:.0%}" for accuracy in held_out.accuracies]
     if len(figures) == 1:
-        return f"The {own or 'given'} head got {figures[0]} of {len(held_out.rows):,} held-out support photos right."
+        return f"The {own} head got {figures[0]} of {len(held_out.rows):,} held-out support photos right."
     return (
         f"Chose the {chosen} head: of {len(held_out.rows):,} held-out support photos, "
         f"{own} got {figures[0]} right and {_RIDGE} {figures[1]}."
