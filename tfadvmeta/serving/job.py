@@ -52,8 +52,6 @@ def run_prediction(config: PredictConfig) -> None:
         if not counts["answered"]:  # raised here, so that an earlier --output is kept
             raise UserError("no image could be answered")
 
-    if predictor.choice:
-        say(predictor.choice)
     said = predictor.warnings
     for warning in said:
         say(f"warning: {warning}")
@@ -63,6 +61,9 @@ def run_prediction(config: PredictConfig) -> None:
             scratch = stack.enter_context(replacing(output.resolve()))
             file = stack.enter_context(scratch.open("w", encoding="utf-8", errors="backslashreplace", newline=""))
         write(reported(), predictor, file)
+        file.flush()  # so that the notes below follow the answers
+    if predictor.choice:
+        say(predictor.choice)
     for warning in predictor.warnings[len(said) :]:
         say(f"warning: {warning}")
     if output:
