@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import dataclasses
 import os
 import sys
 from collections.abc import Iterator
@@ -17,7 +16,7 @@ from tfadvmeta.common.text import printable
 from tfadvmeta.errors import UserError
 from tfadvmeta.models.loading import load_model
 from tfadvmeta.models.networks import giving_logits
-from tfadvmeta.serving.adapted import adapt
+from tfadvmeta.serving.adapted import adapt, at_size
 from tfadvmeta.serving.config import FORMAT_SUFFIXES, PredictConfig
 from tfadvmeta.serving.formats import WRITERS
 from tfadvmeta.serving.predictor import Prediction, Predictor
@@ -27,12 +26,8 @@ from tfadvmeta.serving.support import SupportSource
 def make_predictor(
     model: Classifier, info: ModelInfo, support: SupportSource | None, config: PredictConfig
 ) -> Predictor:
-    if not (size := info.image_size or config.image_size):
-        raise UserError(f"--image_size is required: {info.name} does not say what size its images have")
-    if config.image_size not in (None, size):
-        raise UserError(f"--image_size={config.image_size}: {info.name} works at {size}, to which images are resized")
-    adapted = adapt(giving_logits(model), dataclasses.replace(info, image_size=size), support)
-    return Predictor(adapted, config.min_confidence, config.epsilon)
+    adapted = adapt(giving_logits(model), at_size(info, config.image_size), support)
+    return Predictor(adapted, config.min_confidence, config.epsilon, config.reject_unknown)
 
 
 def run_prediction(config: PredictConfig) -> None:
@@ -67,6 +62,9 @@ def run_prediction(config: PredictConfig) -> None:
             scratch = stack.enter_context(replacing(output.resolve()))
             file = stack.enter_context(scratch.open("w", encoding="utf-8", errors="backslashreplace", newline=""))
         write(reported(), predictor, file)
+        file.flush()  # so that the notes below follow the answers
+    if predictor.choice:
+        say(predictor.choice)
     for warning in predictor.warnings[len(said) :]:
         say(f"warning: {warning}")
     if output:
