@@ -33,6 +33,7 @@ from tfadvmeta.models.networks import from_object
 from tfadvmeta.models.torch_modules import is_torch_module
 from tfadvmeta.reports.config import CompareConfig
 from tfadvmeta.reports.job import run_comparison, write_report
+from tfadvmeta.serving.assessment import prepare
 from tfadvmeta.serving.config import PredictConfig
 from tfadvmeta.serving.export.config import ExportConfig
 from tfadvmeta.serving.export.job import Exported, export_model
@@ -93,7 +94,7 @@ def evaluate(
     """
     if model is None or isinstance(model, str | Path):
         config = EvaluateConfig.of(config, settings | ({"model": model} if model else {}))
-        result = run_evaluation(config)
+        result = run_evaluation(config, with_support=prepare)
     else:
         config = EvaluateConfig.of(config, settings)
         given, (model, info) = model, from_object(model, config, config.head, config.image_size, info)
@@ -101,7 +102,7 @@ def evaluate(
             config = config.replace(head=None)
         if isinstance(model, Learner):
             info = describe_learner(model, info)
-        result = run_evaluation(config, as_classifier(model, gradient), info)
+        result = run_evaluation(config, as_classifier(model, gradient), info, prepare)
     if config.report and cluster.join().is_chief:
         write_report(result, config.report)
     require_robust(result, config.require_robust)
@@ -119,6 +120,7 @@ def predictor(
     *,
     head: str | None = None,
     min_confidence: float = 0.0,
+    reject_unknown: bool = False,
     epsilon: float | str | None = None,
     image_size: int | None = None,
     crop: bool | None = None,
@@ -129,7 +131,7 @@ def predictor(
     `model` may also be a Keras model or a `torch.nn.Module`, which `foreign` describes with `ForeignConfig`'s flags.
     """
     settings = {"head": head, "min_confidence": min_confidence, "epsilon": epsilon, "image_size": image_size}
-    config = PredictConfig.of(None, settings | foreign | {"crop": crop})
+    config = PredictConfig.of(None, settings | foreign | {"crop": crop, "reject_unknown": reject_unknown})
     if isinstance(model, Learner):
         config.refuse("this model")
         return make_predictor(*_described(model, head, crop), support, config)

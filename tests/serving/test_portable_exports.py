@@ -42,9 +42,10 @@ def test_an_export_gives_the_scores_of_predict(run, head, name, runs, support, t
     api.export(runs / run, tmp_path / name, support=support, head=head)
     file = open_file(tmp_path / name)
     images = np.random.default_rng(0).random((5, *file.shape[1:]), np.float32)
-    expected = scores_of(api.predict(images, model=runs / run, support=support, head=head))
-    np.testing.assert_allclose(file.run(images, "scores"), expected, atol=1e-4)
-    np.testing.assert_allclose(scores_of(api.predict(images, model=tmp_path / name)), expected, atol=1e-4)
+    expected = api.predict(images, model=runs / run, support=support, head=head)
+    found = api.predict(images, model=tmp_path / name)
+    np.testing.assert_allclose([file.run(images, "scores"), scores_of(found)], [scores_of(expected)] * 2, atol=1e-4)
+    np.testing.assert_allclose([each.novelty for each in found], [each.novelty for each in expected], rtol=1e-3)
     assert json.loads(file.metadata["class_names"]) == ["blue", "grey", "red"]
     content = (tmp_path / name).read_bytes()
     assert not any(str(place).encode() in content for place in (tmp_path.parent, runs.parents[2], sys.prefix))

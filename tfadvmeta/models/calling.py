@@ -6,9 +6,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfadvmeta.encoders.encoder import Encoder
 from tfadvmeta.encoders.preprocessing import CONVERTING
 from tfadvmeta.errors import UserError
-from tfadvmeta.learners.base import Learner
 
 # This bounds the memory of a backward pass, and the time for which an interrupt has to wait.
 PIXELS_PER_BATCH = 110_000
@@ -18,7 +18,8 @@ INPUT_PIXELS_PER_BATCH = 1_600_000
 
 def batch_size(model: object, image_size: int) -> int:
     """Returns the number of images to give `model` at once, by the pixels that its network sees."""
-    seen = model.encoder.network.preprocessing.size if isinstance(model, Learner) else None
+    encoder = getattr(model, "encoder", None)
+    seen = encoder.network.preprocessing.size if isinstance(encoder, Encoder) else None
     return max(1, min(PIXELS_PER_BATCH // (seen or image_size) ** 2, INPUT_PIXELS_PER_BATCH // image_size**2))
 
 

@@ -27,6 +27,7 @@ class FunctionClassifier:
     embed: Callable[..., tf.Tensor | None] = lambda state, images: None
     balances_classes: bool = False  # It is known to take classes of any sizes, and to favour none.
     copies: dict[str, tf.Tensor] | None = None  # An export's fields of `Copies` or `NearCopies` in `serving.copies`.
+    logits_and_novelty: Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]] | None = None  # of a fixed export
 
 
 def from_classify(classify: Classify) -> FunctionClassifier:

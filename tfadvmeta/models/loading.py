@@ -96,7 +96,7 @@ def load_learner(
     A pretrained encoder sees images of `image_size`, and a trained model resizes them to its own size.
     """
     if names_pretrained(path):
-        return _load_pretrained(Pretrained.fetch(str(path)), head or "cosine", image_size, crop is not False)
+        return _load_pretrained(Pretrained.fetch(str(path)), head, image_size, crop is not False)
     folder = open_model(path)
     architecture, info, _, pretrained = folder.read_description()
     own_size = architecture.image_size
@@ -112,7 +112,7 @@ def load_learner(
     if head and head != architecture.learner:
         learner = head_on(learner.encoder, head, architecture.transductive, architecture.neighbours)
         info = dataclasses.replace(info, class_names=(), calibration=None)
-    learner.info = info
+    learner.info, learner.head_may_change = info, not head
     return learner, describe_learner(learner)
 
 
@@ -127,10 +127,11 @@ def reframed(info: ModelInfo, image_size: int | None = None, crop: bool | None =
 
 
 def _load_pretrained(
-    pretrained: Pretrained, head: str, image_size: int | None, crop: bool
+    pretrained: Pretrained, head: str | None, image_size: int | None, crop: bool
 ) -> tuple[Learner, ModelInfo]:
     size = image_size or pretrained.architecture.image_size
-    learner = head_on(Encoder(pretrained.build(size), size, frozen=True), head)
+    learner = head_on(Encoder(pretrained.build(size), size, frozen=True), head or "cosine")
+    learner.head_may_change, head = not head, head or "cosine"
     learner.info = ModelInfo(name=Path(pretrained.name).name, pretrained=pretrained.name, head=head, crop=crop)
     return learner, describe_learner(learner)
 

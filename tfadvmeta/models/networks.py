@@ -107,6 +107,7 @@ def as_model(
         flags.refuse(f"{info.name} under a few-shot head", ["class_names"])
         learner = _with_head(network, flags, head or "cosine", size, shape)
         learner.info = dataclasses.replace(info, head=head or "cosine", class_names=())
+        learner.head_may_change = not head
         return learner, learner.info
 
     def logits(state: Any, images: tf.Tensor) -> tf.Tensor:

@@ -14,5 +14,12 @@ def load_portable_export(file: ModelFile) -> tuple[Classifier, ModelInfo]:
     info = read_info(file.metadata.get(INFO_FILE, ""), file.path)
     if info.calibration:  # The file's logits are divided by the temperature already.
         info = dataclasses.replace(info, calibration=info.calibration | {"temperature": 1.0})
-    logits = file.function("logits")
-    return FunctionClassifier(lambda state, images: tf.reshape(logits(images), [-1, len(info.class_names)])), info
+    flat_logits, novelty = file.function("logits"), file.function("novelty")
+
+    def logits(state: None, images: tf.Tensor) -> tf.Tensor:
+        return tf.reshape(flat_logits(images), [-1, len(info.class_names)])
+
+    def both(images: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        return logits(None, images), tf.reshape(novelty(images), [-1])
+
+    return FunctionClassifier(logits, logits_and_novelty=both), info

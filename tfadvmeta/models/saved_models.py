@@ -31,7 +31,10 @@ def load_saved_model(path: Path) -> tuple[Classifier, ModelInfo]:
     # A function of each model refers to `saved`, without which its variables would be freed.
     if info and hasattr(saved, "copies"):  # Its classes are fixed, so it ignores the support set.
         copies = {name: tf.convert_to_tensor(variable) for name, variable in saved.copies.items()}
-        return FunctionClassifier(lambda state, images: saved.logits(images), copies=copies), info
+        both = getattr(saved, "logits_and_novelty", None)
+        return FunctionClassifier(
+            lambda state, images: saved.logits(images), copies=copies, logits_and_novelty=both
+        ), info
     if info and hasattr(saved, "adapt"):
 
         def adapt(support_images: tf.Tensor, support_labels: tf.Tensor, ways: int) -> dict[str, tf.Tensor]:

@@ -25,21 +25,23 @@ def fixed_answers(adapted: AdaptedModel) -> tuple[tf.Module, AdaptedModel, Calla
         pools, *rest = state.head
         state = state._replace(head=[tf.gather(pools, tf.argsort(tf.reduce_sum(pools, -1)), batch_dims=1), *rest])
     # As variables, since constants would be repeated in each graph, and a graph may not pass 2 GB.
-    state, copies = tf.nest.map_structure(
-        lambda part: None if part is None else tf.Variable(part, trainable=False), (state, adapted.copies)
+    state, copies, novelty = tf.nest.map_structure(
+        lambda part: None if part is None else tf.Variable(part, trainable=False),
+        (state, adapted.copies, adapted.novelty),
     )
     module = tf.Module()
     module.copies = copies._asdict() if copies else {}
     module.class_names = tf.Variable([name.encode(errors="backslashreplace") for name in names], trainable=False)
-    adapted = dataclasses.replace(adapted, state=state, copies=copies)
+    adapted = dataclasses.replace(adapted, state=state, copies=copies, novelty=novelty)
 
     def answer(images: tf.Tensor) -> dict[str, tf.Tensor]:
-        scores, labels, in_support = adapted.answer(images)
+        scores, labels, in_support, novelty = adapted.answer(images)
         # TensorFlow Serving's row format wants a first axis of images on every output.
         return {
             "label": tf.gather(module.class_names, labels),
             "confidence": tf.gather(scores, labels, batch_dims=1),
             "in_support": in_support,
+            "novelty": novelty,
             "classes": tf.tile(module.class_names[None], [tf.size(labels), 1]),
             "scores": scores,
         }
@@ -58,4 +60,5 @@ def fixed_module(adapted: AdaptedModel, size: int) -> tuple[tf.Module, dict[str,
     module.predict_bytes = traced(lambda image_bytes: sized(from_bytes(image_bytes, size, depth, crop)), files)
     module.predict_pixels = traced(lambda images: sized(from_pixels(images, size, "images", crop)), pixels)
     module.logits = traced(lambda images: adapted.logits(from_pixels(images, size, "images", crop)), pixels)
+    module.logits_and_novelty = traced(adapted.logits_and_novelty, tf.TensorSpec([None, size, size, 3]))
     return module, {"serving_default": module.predict_bytes, "pixels": module.predict_pixels}
