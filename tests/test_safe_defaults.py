@@ -111,13 +111,13 @@ def test_a_folder_named_like_the_shipped_model_never_replaces_the_default(workpl
         return json.loads(capsys.readouterr().out)["predictions"][0]["scores"]
 
     shipped, own = scores(), scores("--model=RUN")
-    Path("robust_cifar_fs").mkdir()
-    assert scores("--model=robust_cifar_fs") == shipped != own
-    shutil.copytree("RUN", "robust_cifar_fs", dirs_exist_ok=True)
+    Path("robust_photos").mkdir()
+    assert scores("--model=robust_photos") == shipped != own
+    shutil.copytree("RUN", "robust_photos", dirs_exist_ok=True)
     assert scores() == shipped
-    assert api.predictor(support="photos").info.image_size == 32
+    assert api.predictor(support="photos").info.image_size == 224
     with pytest.warns(UserWarning, match="not the shipped model"):
-        assert scores("--model=robust_cifar_fs") == own
+        assert scores("--model=robust_photos") == own
 
 
 def test_a_reader_that_stops_early_ends_the_command_quietly(workplace):

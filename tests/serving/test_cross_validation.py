@@ -13,6 +13,7 @@ from tfadvmeta.encoders.encoder import Features
 from tfadvmeta.errors import UserError
 from tfadvmeta.learners import closed_form
 from tfadvmeta.serving.cross_validation import HeadFitter, assign_folds
+from tfadvmeta.serving.novelty import Novelty
 
 PATTERNS = np.random.default_rng(100).normal(0, 1, (8, SIZE, SIZE, 3))
 
@@ -134,3 +135,15 @@ def test_a_large_support_set_gets_the_same_ridge_from_the_smaller_system(monkeyp
     dual = model.fit_head(*support)[0]
     monkeypatch.setattr(closed_form, "MOST_DUAL_ROWS", 10)
     np.testing.assert_allclose(model.fit_head(*support)[0], dual, atol=1e-6)
+
+
+def test_a_background_makes_images_like_its_own_more_novel():
+    known, common, rare = np.eye(3, dtype=np.float32)
+    support, members = np.stack([known + 0.5 * common, known + 0.5 * rare]), np.eye(2, dtype=np.float32)
+    novelty = Novelty.fit(support, members, None, np.outer(common, common))
+    like_background, unlike = novelty.of(np.stack([common, rare])).numpy()
+    units = support / np.linalg.norm(support, axis=1, keepdims=True)
+    rows = np.vstack([units, 10 * common, np.sqrt(0.5) * np.eye(3)])  # The ridge as plain least squares.
+    scores = np.linalg.lstsq(rows, np.eye(6, 2))[0][2]
+    assert unlike == pytest.approx((1 - units[1, 2]) * np.exp(-2 * scores.max() - 0.75 * scores.sum()), rel=1e-4)
+    assert like_background > 2 * unlike

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tfadvmeta.common.private_api import all_layers
@@ -42,6 +43,8 @@ class Encoder:
     An encoder that `stores_moments` keeps running batch-norm moments from training. Any other is normalised by each
     support set's own. A `frozen` one is never trained, and keeps to its stored moments in training too.
     """
+
+    background: np.ndarray | None = None  # the mean outer product of varied images' unit embeddings, where it is known
 
     def __init__(self, network: Network, image_size: int, *, stores_moments: bool = True, frozen: bool = False) -> None:
         self.network, self.image_size, self.stores_moments, self.frozen = network, image_size, stores_moments, frozen

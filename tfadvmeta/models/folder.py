@@ -77,4 +77,5 @@ class ModelFolder:
             raise UserError(f"{file}: no such file; if it is a run's, the command that trained it writes it again")
         checkpoint = version1.renamed(Checkpoint.read(file), learner)
         checkpoint.assign_to(learner.variables, file)
+        learner.encoder.background = checkpoint.arrays.get("background")
         return checkpoint.record

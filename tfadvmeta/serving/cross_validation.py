@@ -99,7 +99,8 @@ class HeadFitter:
         vectors = self._own.vectors(features)
         ridge = self._ridge.fit_head(features._replace(embedding=vectors), members)
         heads = [self._own.fit_head(features, members), ridge][: len(self._candidates)]
-        return heads, Novelty.fit(vectors, members, ridge[0])
+        background = self._own.encoder.background if self._on_embedding else None
+        return heads, Novelty.fit(vectors, members, ridge[0], background)
 
 
 def _splits(labels: np.ndarray, groups: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

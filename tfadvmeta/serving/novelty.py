@@ -6,6 +6,8 @@ import numpy as np
 import tensorflow as tf
 
 ANSWERED_SHARE = 0.95  # of the images of known classes, whose novelty is then at most 1
+# The background weighs as much as this many images. It and the penalty were chosen on validation photos.
+BACKGROUND_IMAGES, PENALTY = 100, 0.5
 
 
 class Novelty(NamedTuple):
@@ -15,18 +17,27 @@ class Novelty(NamedTuple):
     """
 
     directions: tf.Tensor  # [features, ways], the class means at unit length
-    kernel: tf.Tensor  # [features, ways], of a ridge regression on the one-hot labels
+    kernel: tf.Tensor  # [features, ways], of a ridge regression from unit vectors to the one-hot labels
     threshold: tf.Tensor  # [], the unit in which the novelty is given
 
     @classmethod
-    def fit(cls, vectors: tf.Tensor, members: tf.Tensor, kernel: tf.Tensor) -> "Novelty":
-        sums = tf.matmul(tf.math.l2_normalize(vectors, -1), members, transpose_a=True)
+    def fit(cls, vectors: tf.Tensor, members: tf.Tensor, kernel: tf.Tensor, background: np.ndarray | None) -> "Novelty":
+        """`kernel` is a ridge head's. It serves where the encoder has no `background` of other images."""
+        units = tf.math.l2_normalize(vectors, -1)
+        sums = tf.matmul(units, members, transpose_a=True)
+        if background is None:
+            kernel *= tf.reduce_mean(tf.norm(vectors, axis=-1))
+        else:  # The background's images join the regression as members of no class.
+            prior = BACKGROUND_IMAGES * background + PENALTY * np.eye(len(background), dtype=np.float32)
+            factor = tf.linalg.cholesky(tf.matmul(units, units, transpose_a=True) + prior)
+            kernel = tf.linalg.cholesky_solve(factor, sums)
+            kernel = 2 * kernel + 0.75 * tf.reduce_sum(kernel, 1, keepdims=True)  # The sum says "one of these".
         return cls(tf.math.l2_normalize(sums, 0), kernel, tf.ones((), vectors.dtype))
 
     def of(self, vectors: tf.Tensor) -> tf.Tensor:
-        distance = 1 - tf.reduce_max(tf.matmul(tf.math.l2_normalize(vectors, -1), self.directions), 1)
-        score = tf.clip_by_value(tf.reduce_max(tf.matmul(vectors, self.kernel), 1), 0, 1)
-        return distance * tf.exp(-score) / self.threshold
+        units = tf.math.l2_normalize(vectors, -1)
+        distance = 1 - tf.reduce_max(tf.matmul(units, self.directions), 1)
+        return distance * tf.exp(-tf.reduce_max(tf.matmul(units, self.kernel), 1)) / self.threshold
 
 
 def threshold_for(held_out: np.ndarray) -> float:

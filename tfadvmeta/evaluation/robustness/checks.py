@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from tfadvmeta.attacks.search import fixed_steps
+from tfadvmeta.encoders.encoder import Encoder
 from tfadvmeta.evaluation.config import BLACK_BOX_ATTACKS, EvaluateConfig
 from tfadvmeta.evaluation.journal import EpisodeRecord
 from tfadvmeta.evaluation.robustness import stages
@@ -15,7 +16,6 @@ from tfadvmeta.evaluation.robustness.inspection import Check, gradient_checks
 from tfadvmeta.evaluation.robustness.progress import AttackProgress, attack_queries
 from tfadvmeta.evaluation.robustness.suites import make_plan, paper_pgd
 from tfadvmeta.evaluation.robustness.target_model import AdaptedEpisode, TargetModel
-from tfadvmeta.learners.base import Learner
 
 ORDINARY_GAP = 0.05  # of the queries: sound models lose about this much more to a strong attack than to PGD
 WIDE_GAP = 0.20  # where accuracy falls steeply with epsilon, sound models reach half of this
@@ -43,8 +43,10 @@ class CheckedModel:
     def check_gradients(self, sample: AdaptedEpisode) -> None:
         """Checks that there are gradients, and that those of somebody else's model are right."""
         checks, model = gradient_checks(sample), self.target_model
+        encoder = getattr(model.classifier, "encoder", None)
+        own = isinstance(encoder, Encoder) and not encoder.network.foreign
         # Differences say nothing of a query whose answer varies by chance or with the other queries.
-        if all(check.passed for check in checks) and not (isinstance(model.classifier, Learner) or model.whole_batch):
+        if all(check.passed for check in checks) and not (own or model.whole_batch):
             checks.append(finite_difference_check(sample))
         self.note(checks)
 
