@@ -61,3 +61,10 @@ def test_parts_that_are_off_cost_nothing():
 
     assert operations(VIEWS["none"][0]) == {"Placeholder", "Identity"}
     assert {"Mean", "MatMul", "SelectV2"} <= operations(EVERYTHING) - operations(VIEWS["crop"][0])
+
+
+def test_flips_and_transposes_make_quarter_turns():
+    views = augment(copies(64), SEED, Augmentation(flip=0.5, transpose=0.5)).numpy()
+    poses = np.stack([IMAGE[0], IMAGE[0, :, ::-1], IMAGE[0].transpose(1, 0, 2), np.rot90(IMAGE[0])])
+    distances = np.abs(views[:, None] - poses).max((2, 3, 4))
+    assert distances.min(1).max() < 1e-5 and set(distances.argmin(1)) == {0, 1, 2, 3}

@@ -1,5 +1,6 @@
 """Pretrained encoders as `--model` and `--backbone`, on tiny random weights in the libraries' own file layouts."""
 
+import functools
 import json
 import shutil
 import subprocess
@@ -17,6 +18,9 @@ from tests.small import random_episode
 from tfadvmeta import api, compare, evaluate, predict, train
 from tfadvmeta.encoders.pretrained import hub
 from tfadvmeta.errors import UserError
+from tfadvmeta.training.config import TrainConfig
+from tfadvmeta.training.setup.parts import assemble, resolve
+from tfadvmeta.training.step import Stepper
 
 TINY = Path(__file__).parents[1] / "stored" / "pretrained"
 EPISODES = {"ways": 3, "shots": 2, "queries": 2}
@@ -76,6 +80,36 @@ def test_a_run_starts_from_the_pretrained_weights_and_then_stands_alone(family, 
     ]
     assert 0 < max(moved) < 1e-3 and after.info.pretrained == family
     assert "private" not in (tmp_path / "run" / "config.json").read_text()
+
+
+@pytest.mark.parametrize(
+    ("family", "method"),
+    [
+        ("dinov2", "aq"),
+        pytest.param("dinov2", "mavrl", marks=pytest.mark.slow),
+        pytest.param("resnet", "mdat", marks=pytest.mark.slow),
+        pytest.param("convnext", "aq", marks=pytest.mark.slow),
+    ],
+)
+@pytest.mark.parametrize("precision", ["mixed_bfloat16", pytest.param("mixed_float16", marks=pytest.mark.slow)])
+def test_a_step_in_mixed_precision_is_near_the_step_in_float32(family, method, precision, photos, float32_step):
+    exact, mixed = float32_step(family, method), first_step(photos, family, method, precision)
+    assert not np.array_equal(exact, mixed) and np.corrcoef(exact, mixed)[0, 1] > 0.95
+
+
+@pytest.fixture(scope="module")
+def float32_step(photos):
+    return functools.cache(lambda family, method: first_step(photos, family, method, "float32"))
+
+
+def first_step(photos, family, method, precision):
+    """Returns the change in the weights. Epsilon is 0, since rounding flips some of an attack's signs."""
+    settings = {"method": method, "precision": precision, "optimizer": "sgd", "attack_steps": 1, "epsilon": 0}
+    config = TrainConfig(**QUICK | settings, backbone=TINY / family, dataset=photos, image_size=64, run_dir="unused")
+    parts = assemble(*resolve(config, None), None)
+    before = [weight.numpy() for weight in parts.trainable]
+    Stepper(parts.objective, parts.trainable, config)([(parts.task(0), np.zeros(2, np.int64))], 0.01)
+    return np.concatenate([(new - old).numpy().ravel() for new, old in zip(parts.trainable, before, strict=True)])
 
 
 def test_a_model_from_a_pretrained_encoder_is_fine_tuned_further(photos, source, tmp_path):

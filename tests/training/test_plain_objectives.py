@@ -14,6 +14,8 @@ from tfadvmeta.objectives.base import Loss
 from tfadvmeta.objectives.build import build_objective
 from tfadvmeta.objectives.self_supervised import Views, contrastive
 from tfadvmeta.objectives.views import View
+from tfadvmeta.training.config import StepConfig
+from tfadvmeta.training.step import Stepper
 
 SEED = tf.constant([1, 2], tf.int64)
 SIDE, COUNT, CLASSES, EPSILON = 4, 5, 3, 0.05
@@ -259,3 +261,28 @@ def test_averaging_weighs_later_steps_more(share, expected):
 def test_settings_that_cannot_work_are_named(settings, message):
     with pytest.raises(UserError, match=message):
         prepared(**settings)
+
+
+def test_mixup_blends_labels_as_it_blends_images():
+    objective, task = prepared(method="whole_nt", mixup=0.4)
+    blends = View(objective.learner, task, objective.config, tf.random.split(SEED, 2, alg="philox")[0]).query_images
+    towards = np.roll(IMAGES, 1, 0) - IMAGES
+    shares = ((blends.numpy() - IMAGES) * towards).sum((1, 2, 3)) / np.square(towards).sum((1, 2, 3))
+    np.testing.assert_allclose(blends, IMAGES + shares[:, None, None, None] * towards, atol=1e-6)
+    assert 0 <= shares.min() < shares.max() <= 0.4
+    own = np.eye(CLASSES)[LABELS]
+    targets = own + shares[:, None] * (np.roll(own, 1, 0) - own)
+    expected = -(targets * special.log_softmax(logits(objective, blends), 1)).sum(1).mean()
+    assert terms(objective, task) == pytest.approx({"clean": expected}, rel=1e-4)
+
+
+def test_head_factor_scales_the_step_of_the_head_alone():
+    moves = []
+    for factor in (1, 5):
+        objective, task = prepared(method="whole_nt")
+        before, config = values(objective.trainable), StepConfig(head_factor=factor)
+        Stepper(objective, objective.trainable, config, head=objective.learner.head)([(task, SEED)], 0.01)
+        moves.append([new - old for new, old in zip(values(objective.trainable), before, strict=True)])
+    for usual, scaled, factor in zip(*moves, (1, 1, 1, 5, 5), strict=True):
+        assert usual.any()
+        np.testing.assert_allclose(scaled, factor * usual, atol=1e-5)

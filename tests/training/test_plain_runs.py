@@ -125,7 +125,7 @@ def test_an_episodic_run_starts_from_another(whole, data, tmp_path):
 def test_faults_in_the_start_are_named(whole, photos, tmp_path, capsys):
     usual = flags(dataset=photos, run_dir=tmp_path / "run")
     for arguments, message in [
-        (usual, "--model is required"),
+        ([*usual, f"--model={whole}", f"--init_from={whole}"], "give one of them"),
         ([*usual, f"--model={tmp_path}"], f"--model={tmp_path}: not a run folder"),
         ([*usual, f"--model={whole}", "--backbone=resnet18"], "the run to start from has conv4"),
         ([*usual, f"--model={whole}", f"--run_dir={whole}"], "is the run to start from"),

@@ -96,6 +96,17 @@ def test_local_devices_match_one_and_the_spare_ones_are_named(data, alone, start
 
 
 @pytest.mark.slow
+def test_two_devices_match_one_on_a_pretrained_encoder_with_its_trial_and_teacher(data, start, tmp_path):
+    settings = {"backbone": Path(__file__).parents[1] / "stored" / "pretrained" / "dinov2", "unlabelled": data / "val"}
+    settings |= {"method": "whole_at", "learner": "linear", "few_shot_start": True, "trial_steps": 2, "steps": 2}
+    settings |= {"tasks_per_step": 2, "batch_size": 4, "validate_every": 0, "learning_rate": 1e-5}
+    process = start(TRAINING, flags(data / "train", tmp_path / "two", **settings), 2)
+    assert process.wait() == 0 and "among 2 devices" in process.output, process.output
+    assert train.main(flags(data / "train", tmp_path / "one", **settings)) == 0
+    assert_same_run(tmp_path / "two", tmp_path / "one")
+
+
+@pytest.mark.slow
 @on_both_transports
 def test_a_run_outlives_a_killed_worker_a_stop_and_changes_of_cluster(data, alone, start, tmp_path, apart):
     run = tmp_path / "run"

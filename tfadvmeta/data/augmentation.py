@@ -15,7 +15,7 @@ _BLUR_SIGMAS = (0.1, 2.0)
 
 @dataclasses.dataclass(frozen=True)
 class Augmentation:
-    """The defaults change nothing. `flip`, `grey`, `blur` and `solarise` are probabilities."""
+    """The defaults change nothing. `flip`, `grey`, `blur`, `solarise` and `transpose` are probabilities."""
 
     shift: float = 0.0  # the most, in whole pixels, as a fraction of the side; the gap is black
     min_crop_area: float = 1.0
@@ -25,10 +25,12 @@ class Augmentation:
     grey: float = 0.0
     blur: float = 0.0
     solarise: float = 0.0
+    transpose: float = 0.0  # of a square image; with a flip, it makes a quarter turn
 
 
 _SHIFT = Augmentation(shift=4 / 32, flip=0.5)
 _CROP = Augmentation(min_crop_area=0.6, flip=0.5)
+_TURN = Augmentation(min_crop_area=0.3, flip=0.5, transpose=0.5)
 _MILD = dataclasses.replace(_CROP, jitter_probability=0.8, jitter_strength=0.5, grey=0.1)
 _PAPER = Augmentation(min_crop_area=0.08, jitter_probability=0.8, flip=0.5, grey=0.2)
 
@@ -37,6 +39,7 @@ VIEWS: dict[str, tuple[Augmentation, Augmentation]] = {
     "shift": (_SHIFT, _SHIFT),
     "crop": (_CROP, _CROP),
     "mild": (_MILD, _MILD),
+    "turn": (_TURN, _TURN),
     "simclr": (_PAPER, _PAPER),
     "paper": (_PAPER, dataclasses.replace(_PAPER, solarise=0.2)),
 }
@@ -56,6 +59,9 @@ def augment(images: tf.Tensor, seed: tf.Tensor, recipe: Augmentation) -> tf.Tens
         images = _shifted(images, crop, recipe)
     elif recipe.min_crop_area < 1 or recipe.flip:
         images = filters.resized_crop(images, _boxes(crop, recipe))
+    if recipe.transpose:
+        chosen = _uniform((tf.shape(images)[0], 1), tf.random.fold_in(seed, 1, alg="philox"))[:, 0] < recipe.transpose
+        images = _choose(chosen, tf.transpose(images, [0, 2, 1, 3]), images)
     if recipe.jitter_probability and recipe.jitter_strength:
         jittered = _jittered(images, recipe.jitter_strength * (2 * jitter[:, 1:] - 1))
         images = _choose(jitter[:, 0] < recipe.jitter_probability, jittered, images)
@@ -67,6 +73,12 @@ def augment(images: tf.Tensor, seed: tf.Tensor, recipe: Augmentation) -> tf.Tens
     if recipe.solarise:
         images = _choose(solarise[:, 0] < recipe.solarise, filters.solarise(images), images)
     return tf.cast(tf.ensure_shape(images, shape), dtype)
+
+
+def mixup(images: tf.Tensor, seed: tf.Tensor, most: float) -> tuple[tf.Tensor, tf.Tensor]:
+    """Blends each image with the one before it (Zhang et al., 2018). Returns the blends, and that image's shares."""
+    shares = tf.cast(most * _uniform((tf.shape(images)[0], 1), seed)[:, 0], images.dtype)
+    return images + filters.per_image(shares) * (tf.roll(images, 1, 0) - images), shares
 
 
 def _uniform(shape: tuple[tf.Tensor, int], seed: tf.Tensor) -> tf.Tensor:

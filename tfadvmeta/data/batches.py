@@ -13,8 +13,8 @@ from tfadvmeta.data.image_set import ImageSet
 class ImageBatches:
     """`batches[n]` is a pure function of (seed, n), and is an episode with no support set.
 
-    By default the batches never end, and each pass over the set is shuffled afresh. Given `most`, they make one pass
-    over at most that many usable images, and the last batch may be shorter. Given also `versions` of the set, which
+    By default the batches never end, and each pass over the usable images is shuffled afresh. Given `most`, they make
+    one pass over at most that many, and the last batch may be shorter. Given also `versions` of the set, which
     hold other pixels in the same rows, they make a pass for each, and the versions take turns from image to image.
     """
 
@@ -24,10 +24,10 @@ class ImageBatches:
         self.image_set, self.size, self.seed, self._versions = image_set, size, seed, versions or [image_set]
         rows = np.flatnonzero(image_set.usable)
         self._order = None if most is None else np.random.default_rng(seed).permutation(rows)[:most]
-        self.per_pass = count = len(image_set.labels if self._order is None else self._order)
+        self.per_pass = count = len(rows if self._order is None else self._order)
         self.total = sys.maxsize if most is None else len(self._versions) * count
         self.shape = EpisodeShape(ways=len(image_set.class_names), shots=0, queries=min(size, self.total))
-        self._shuffled = functools.lru_cache(2)(lambda n: np.random.default_rng([seed, n, 2]).permutation(count))
+        self._shuffled = functools.lru_cache(2)(lambda n: np.random.default_rng([seed, n, 2]).permutation(rows))
 
     def __len__(self) -> int:
         return -(-self.total // self.size)

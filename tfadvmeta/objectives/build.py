@@ -15,10 +15,9 @@ def build_objective(
     learner: Learner, config: ObjectiveConfig, classes: int, teacher: Encoder | None = None
 ) -> TaskObjective:
     """The objective trains `learner`, or on plain batches only its encoder. The training set has `classes` classes."""
-    if config.method == "label_free" and teacher:
-        return LabelFree(learner.encoder, teacher, config)
     if config.batches == "unlabelled":
-        return SELF_SUPERVISED[config.method](learner.encoder, config)
+        encoder = learner.encoder
+        return LabelFree(encoder, teacher, config) if teacher else SELF_SUPERVISED[config.method](encoder, config)
     if config.batches == "episodes" or isinstance(learner, Linear):
         return EpisodicObjective(learner, config, teacher)
     classifier = Linear(learner.encoder, classes * (POSES if config.turned else 1), config.seed)

@@ -24,6 +24,9 @@ class ObjectiveConfig(ModelConfig, frozen=True):
     batch_size: int = setting(128, "The number of images in a task, for methods without episodes.", low=2, high=65536)
     turned: float = setting(0.0, "The share of images that are rotated and then count as new classes.", low=0, high=1)
     label_smoothing: float = setting(0.0, "The share of each label that is spread over all classes.", low=0, high=1)
+    mixup: float = setting(
+        0.0, "The largest share of another image, and of its label, that is blended into each.", low=0, high=0.5
+    )
     epsilon: float = setting(
         0.01, "The attack's L-infinity radius, for pixels in [0, 1], such as 8/255.", low=0, high=0.5, main=True
     )
@@ -49,7 +52,7 @@ class ObjectiveConfig(ModelConfig, frozen=True):
     )
     views: int | None = setting(None, "The number of augmented copies of each episode.", low=1, high=2)
     augmentation: str | None = setting(
-        None, "The augmentation of each view.", choices=("none", "shift", "crop", "mild", "simclr", "paper")
+        None, "The augmentation of each view.", choices=("none", "shift", "crop", "turn", "mild", "simclr", "paper")
     )
     single_encoder: bool = setting(False, "Adapt once to the plain support set, and use that for both views.")
     consistency: str | None = setting(
@@ -59,6 +62,9 @@ class ObjectiveConfig(ModelConfig, frozen=True):
     target_decay: float = setting(0.99, "The share of BYORL's target network that a step keeps.", low=0, high=1)
     averaging: float = setting(
         0.0, "Keep an average of the weights over about this latest share of the steps so far.", low=0, high=1
+    )
+    few_shot_start: bool = setting(
+        False, "Start a linear layer from the class means, and keep the stored batch-norm moments."
     )
 
     def model_post_init(self, context: Any) -> None:
@@ -91,8 +97,16 @@ class ObjectiveConfig(ModelConfig, frozen=True):
             raise UserError("--transductive is for few-shot learners, not for --learner=linear")
         if self.turned and (self.batches == "unlabelled" or self.learner == "linear"):
             raise UserError("--turned makes up classes, so it needs a method with labels and a few-shot learner")
-        if self.linear_only and self.learner != "linear":
-            raise UserError(f"--linear_only needs --learner=linear, not {self.learner}")
+        if self.mixup and self.batches == "unlabelled":
+            raise UserError(f"--mixup blends labels, and --method={self.method} uses none")
+        if self.mixup and self.views == 2:
+            raise UserError("--mixup would blend the two views of a query differently; it needs --views=1")
+        self._require_classifier("linear_only", "few_shot_start")
+
+    def _require_classifier(self, *flags: str) -> None:
+        for flag in flags:
+            if getattr(self, flag) is not None and getattr(self, flag) is not False and self.learner != "linear":
+                raise UserError(f"--{flag} needs --learner=linear, not {self.learner}")
 
     @property
     def batches(self) -> str:

@@ -16,7 +16,9 @@ class EpisodicObjective(TaskObjective):
     def __init__(self, learner: Learner, config: ObjectiveConfig, teacher: Encoder | None = None) -> None:
         super().__init__(config)
         self.learner, self._teacher, self.trainable = learner, teacher, learner.trainable_variables
-        self.updated_variables = learner.encoder.moments if learner.updates_moments else []
+        self.updated_variables = (
+            learner.encoder.moments if learner.updates_moments and not config.few_shot_start else []
+        )
         self.teacher_variables = teacher.variables if teacher else {}
         self.attacks = set(config.term_weights) != {"clean"}
         for name in config.term_weights:

@@ -39,7 +39,7 @@ class LabelFree(TaskObjective):
         for name, variable in self._teacher.variables.items():
             variable.assign(self._encoder.variables[name])
         embed = tf.function(lambda images: self._teacher((), (), images).embedding, autograph=False)
-        rows = np.random.default_rng([self.config.seed, 3]).permutation(len(train.labels))[:ANCHORS]
+        rows = np.random.default_rng([self.config.seed, 3]).permutation(np.flatnonzero(train.usable))[:ANCHORS]
         batches = [
             embed(train.pixels(rows[start : start + ANCHOR_BATCH])) for start in range(0, len(rows), ANCHOR_BATCH)
         ]

@@ -17,6 +17,7 @@ class Method:
     attack_moments: str = "batch"
     noise: float = 0.0
     batches: str = "episodes"  # or "labelled" or "unlabelled" plain images
+    copies_teacher: bool = False  # its teacher is the encoder as it starts, and needs no training
 
 
 _AT = {"clean": 1.0, "attacked": 1.0}
@@ -55,7 +56,11 @@ METHODS = {
     "byorl": _self_supervised({"bootstrap": 1.0}, attack_steps=7),
     # Its terms are in `label_free.py`.
     "label_free": _self_supervised(
-        {"embedding": 1.0, "neighbours": 1.0, "clean_embedding": 0.0}, attack_steps=1, views=1, augmentation="crop"
+        {"embedding": 1.0, "neighbours": 1.0, "clean_embedding": 0.0},
+        attack_steps=1,
+        views=1,
+        augmentation="crop",
+        copies_teacher=True,
     ),
 }
 

@@ -11,6 +11,7 @@ from scipy import special
 from tfadvmeta.attacks.balls import Ball
 from tfadvmeta.attacks.pgd import Score, mdat_steps, pgd
 from tfadvmeta.data.episodes import Episode
+from tfadvmeta.data.image_set import ImageSet
 from tfadvmeta.data.turning import turned
 from tfadvmeta.encoders.encoder import Tensors
 from tfadvmeta.objectives.base import Loss
@@ -50,6 +51,10 @@ class TaskObjective(abc.ABC):
     @abc.abstractmethod
     def passes(self) -> float:
         """Estimates the work of a task, in forward passes of one image."""
+
+    def copy_teacher(self, train: ImageSet) -> None:
+        """Makes the teacher a copy of the encoder as it is now, in an objective that has such a teacher."""
+        raise NotImplementedError
 
     def task(self, episode: Episode, random: np.random.Generator, epsilon: float | None = None) -> Task:
         config, epsilon = self.config, self.config.epsilon if epsilon is None else epsilon

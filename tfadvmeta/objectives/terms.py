@@ -27,6 +27,8 @@ def logit_pairing(logits: tf.Tensor, attacked_logits: tf.Tensor) -> tf.Tensor:
 
 def _cross_entropy(view: View, outputs: Outputs) -> tf.Tensor:
     loss, smoothing = cross_entropy(outputs.logits, view.task.query_labels), view.config.label_smoothing
+    if view.config.mixup:
+        loss += view.blended_shares * (cross_entropy(outputs.logits, tf.roll(view.task.query_labels, 1, 0)) - loss)
     return (
         (1 - smoothing) * loss - smoothing * tf.reduce_mean(tf.nn.log_softmax(outputs.logits), -1)
         if smoothing

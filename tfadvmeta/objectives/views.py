@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tfadvmeta.attacks import scores
 from tfadvmeta.attacks.balls import Ball
-from tfadvmeta.data.augmentation import VIEWS, augment
+from tfadvmeta.data.augmentation import VIEWS, augment, mixup
 from tfadvmeta.encoders.encoder import Encoder, Tensors
 from tfadvmeta.encoders.kernels import fusion
 from tfadvmeta.learners.base import Learner, Outputs, State
@@ -38,6 +38,9 @@ class View:
         support_seed, query_seed, self._attack_seed, self._seed = tf.unstack(tf.random.split(seed, 4, alg="philox"))
         recipe = VIEWS[str(config.augmentation)][first is not None]
         self.query_images = augment(task.query_images, query_seed, recipe)
+        if config.mixup:
+            blend_seed = tf.random.fold_in(query_seed, 2, alg="philox")
+            self.query_images, self.blended_shares = mixup(self.query_images, blend_seed, config.mixup)
         self.support_images = (
             task.support_images if config.single_encoder else augment(task.support_images, support_seed, recipe)
         )
@@ -53,7 +56,7 @@ class View:
         return state
 
     def predict(self, images: tf.Tensor, state: State | None = None) -> Outputs:
-        outputs = self.learner.predict(state or self.state, images, self._seed)
+        outputs = self.learner.predict(state or self.state, images, self._seed, self.config.few_shot_start)
         self.measured.append(outputs.moments)
         return outputs
 

@@ -40,7 +40,7 @@ class CheckpointSaver:
         self._best: Checkpoint | None = None
         self._whole: set[Path] = set()  # the files that are written once, and are known to be on the disk
         self._needed: Path | None = None  # the best file that the latest checkpoint refers to
-        self._published_step = 0
+        self._published_step = -1
 
     def choose(self, record: Mapping[str, Any]) -> None:
         """Makes the model, as it is now, the best one from the next `save` on."""
@@ -82,7 +82,7 @@ class CheckpointSaver:
             self._best = Checkpoint(held, record) if held else self._read(self._needed) or model
             if not self._best:
                 raise UserError(f"{self._needed} and {run.model.weights} are both lost; use a new --run_dir")
-        self._published_step = model.record["step"] if model else 0
+        self._published_step = model.record["step"] if model else -1
         self._publish(latest.record["step"])
         try:
             read_json(run.model.config, FORMAT_VERSION)

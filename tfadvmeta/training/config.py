@@ -7,6 +7,7 @@ from tfadvmeta.encoders.pretrained.hub import names_pretrained
 from tfadvmeta.errors import UserError
 from tfadvmeta.learners.config import BACKBONE_CHOICES
 from tfadvmeta.objectives.config import ObjectiveConfig
+from tfadvmeta.objectives.methods import METHODS
 from tfadvmeta.training.schedule import schedule_factor
 
 _HALF_DTYPES = {"float32": None, "mixed_float16": "float16", "mixed_bfloat16": "bfloat16"}
@@ -28,6 +29,7 @@ class StepConfig(Settings, frozen=True):
     weight_decay: float = setting(
         0.0, "The factor of the L2 penalty in the gradient. With adamw it shrinks the kernels directly instead.", low=0
     )
+    head_factor: float = setting(1.0, "The head's learning rate, as a multiple of the encoder's.", low=0)
     clip_norm: float = setting(0.0, "The limit on the norm of the averaged gradient. 0 sets no limit.", low=0)
     xla: bool | None = setting(None, "Whether XLA compiles each task whole. By default it does so on a GPU only.")
     tasks_at_once: int | None = setting(
@@ -88,6 +90,15 @@ class TrainConfig(LoopConfig, ObjectiveConfig, frozen=True):
         None, "The side in pixels that label_free's teacher sees. The default is --encoder_size.", low=1, high=1024
     )
     teacher_rate: float | None = setting(None, "The teacher's learning rate. The default is --learning_rate.", low=0)
+    trial_steps: int | None = setting(
+        None,
+        "Train a classifier on all the images, after a trial of this many steps, at most --steps, that holds some "
+        "out to measure the gain. 0 skips the trial.",
+        low=0,
+    )
+    unlabelled: str | None = setting(
+        None, "A folder of further images, without labels, on which a classifier's encoder is hardened.", path=True
+    )
 
     def model_post_init(self, context: Any) -> None:
         super().model_post_init(context)
@@ -95,8 +106,18 @@ class TrainConfig(LoopConfig, ObjectiveConfig, frozen=True):
             raise UserError(f"--backbone={self.backbone}: choose from {BACKBONE_CHOICES}")
         if self.val_dataset and self.learner == "linear":
             raise UserError("--val_dataset is for few-shot learners; put a classifier's images in a val folder")
+        self._require_classifier("trial_steps", "unlabelled")
+        if self.trial_steps is not None and self.validate_every:
+            raise UserError("--validate_every: with --trial_steps the run trains on every image, so none can validate")
+        if self.unlabelled and (self.linear_only or "teacher" in self.term_weights):
+            raise UserError("--unlabelled trains the encoder against its own copy; drop --linear_only or the teacher")
         schedule_factor(self.schedule, 0.0)
         schedule_factor(self.epsilon_schedule, 0.0, "epsilon_schedule")
+
+    @property
+    def copies_teacher(self) -> bool:
+        """Whether the loss needs a frozen copy of the encoder as it starts."""
+        return METHODS[self.method].copies_teacher or bool(self.unlabelled)
 
     def training_epsilon(self, task_number: int) -> float:
         done = task_number // self.tasks_per_step / self.steps

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from tfadvmeta.learners.build import Backbone
 from tfadvmeta.models.calibration import Calibrator
 from tfadvmeta.models.checkpoints import Checkpoint
 from tfadvmeta.models.version1 import renamed
+from tfadvmeta.training import trial
 from tfadvmeta.training.checkpoints import CheckpointSaver
 from tfadvmeta.training.config import TrainConfig
 from tfadvmeta.training.loop import Loop, ModelSelection, Progress
@@ -33,17 +35,28 @@ def run_training(config: TrainConfig, network: Backbone | None = None) -> Progre
     with join() as cluster:
         config, network = resolve(config, network)
         with _opened(config, network, cluster) as run:
-            if run.loop.finished:
-                run.loop.say(f"{config.run_dir} has finished its {config.steps} steps. A larger --steps extends it.")
-                return run.loop.progress
-            if cluster.on_chief(run.needs_teacher):
+            loop, finished_before = run.loop, run.loop.finished
+            if not finished_before:
                 _ready_teacher(run, config, network, cluster)
-                run.loop.copy_to_devices()
-            run.train()
-    progress = run.loop.progress
-    kept = f"the best is from step {progress.best_step}" if run.loop.selection else "it was not validated"
-    run.loop.say(f"Trained {config.steps} steps; {kept}. Next: tfadvmeta evaluate --model={config.run_dir}")
-    return progress
+                if config.trial_steps and not loop.progress.step:
+                    _run_trial(run, config, network, cluster)
+                run.train()
+                if cluster.is_chief and config.trial_steps:
+                    shutil.rmtree(loop.saver.run.trial, ignore_errors=True)
+    if loop.progress.trial:
+        loop.say(trial.describe(loop.progress.trial, loop.progress.kept_start))
+    loop.say(_conclusion(config, loop, finished_before))
+    return loop.progress
+
+
+def _conclusion(config: TrainConfig, loop: Loop, finished_before: bool) -> str:
+    progress, evaluate = loop.progress, f"Next: tfadvmeta evaluate --model={config.run_dir}"
+    if finished_before and not progress.kept_start:
+        return f"{config.run_dir} has finished its {config.steps} steps. A larger --steps extends it."
+    if config.trial_steps is not None:
+        return f"{evaluate} --dataset=OTHER_IMAGES"
+    kept = f"the best is from step {progress.best_step}" if loop.selection else "it was not validated"
+    return f"Trained {config.steps} steps; {kept}. {evaluate}"
 
 
 class _OpenRun(NamedTuple):
@@ -61,6 +74,8 @@ class _OpenRun(NamedTuple):
 
 
 def _ready_teacher(run: _OpenRun, config: TrainConfig, network: Backbone | None, cluster: Cluster) -> None:
+    if not cluster.on_chief(run.needs_teacher):
+        return
     if run.parts.copy_teacher:
         if run.loop.progress.step:
             raise UserError(f"{run.loop.saver.run.frozen}, which held the teacher, is lost; use a new --run_dir")
@@ -70,10 +85,33 @@ def _ready_teacher(run: _OpenRun, config: TrainConfig, network: Backbone | None,
         with _opened(teaching, network, cluster) as teacher:
             teacher.train()
         Checkpoint.of(teacher.parts.model.variables, {}).assign_to(run.parts.teacher.variables, teaching.run_dir)
+    run.loop.copy_to_devices()
+
+
+def _run_trial(run: _OpenRun, config: TrainConfig, network: Backbone | None, cluster: Cluster) -> None:
+    kept, held = trial.hold_out(run.parts.train, run.parts.origin)
+    if not held.any():
+        _warn(cluster, "training without a trial: no class can spare an image that is new to the starting model")
+        return
+    run.loop.say(f"First a trial, which holds {held.sum():,} images out:")
+    shorter = config.replace(run_dir=run.loop.saver.run.trial, steps=min(config.trial_steps or 0, config.steps))
+    with _opened(shorter, network, cluster, only=kept) as tried:
+        if not tried.loop.finished:
+            _ready_teacher(tried, shorter, network, cluster)
+            tried.train()
+    trial.judge(run.parts, run.loop, tried.loop, kept, held, config.epsilon)
+    run.loop.copy_to_devices()
+
+
+def _warn(cluster: Cluster, warning: str) -> None:
+    if cluster.is_chief:
+        tqdm.write(f"warning: {warning}", sys.stderr)
 
 
 @contextlib.contextmanager
-def _opened(config: TrainConfig, network: Backbone | None, cluster: Cluster) -> Iterator[_OpenRun]:
+def _opened(
+    config: TrainConfig, network: Backbone | None, cluster: Cluster, only: np.ndarray | None = None
+) -> Iterator[_OpenRun]:
     """Checks everything, and only then locks the run folder, restores its state and records its settings."""
     run, settings = RunFolder(str(config.run_dir)), dict(config)
     shared = binding_settings(settings) | {"steps": config.steps, "precision": config.precision}
@@ -81,10 +119,10 @@ def _opened(config: TrainConfig, network: Backbone | None, cluster: Cluster) -> 
     earlier = cluster.on_chief(lambda: run.earlier_record(settings))
     sharding = Sharding(config.tasks_per_step, cluster.gather(len(cluster.devices)))
     share = sharding.share(cluster.index)
-    copies = cluster.on_each_device(lambda: assemble(config, network, earlier), most=len(share) or 1)
+    copies = cluster.on_each_device(lambda: assemble(config, network, earlier, only), most=len(share) or 1)
     parts = copies[0]
-    for warning in parts.warnings if cluster.is_chief else ():
-        tqdm.write(f"warning: {warning}", sys.stderr)
+    for warning in parts.warnings if only is None else ():  # a trial's would repeat its run's
+        _warn(cluster, warning)
     require_alike(cluster, {f"the {split} images": parts.data[split] for split in ("train", "val")})
     loop = _build_loop(config, run, copies, share, cluster)
     with _writing_to(run) if cluster.is_chief else contextlib.nullcontext():
@@ -109,7 +147,7 @@ def _build_loop(
         calibrate = Calibrator(parts.model, tasks).fit
         selection = ModelSelection(validate, calibrate, parts.robust_weight, tasks.shape.ways, config.epsilon)
     others = [Replica(copy.objective, copy.trainable, config) for copy in copies[1:]]
-    stepper = Stepper(parts.objective, parts.trainable, config, cluster, others)
+    stepper = Stepper(parts.objective, parts.trainable, config, cluster, others, parts.head)
     changing = set(map(id, stepper.targets))
     frozen = [name for name, v in (parts.model.variables | parts.teacher_variables).items() if id(v) not in changing]
     trainer, upgrade = stepper.variables | parts.teacher_variables, functools.partial(renamed, learner=parts.model)

@@ -34,6 +34,11 @@ class Progress:
     validations: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     training_seconds: float = 0.0
     validation_seconds: float = 0.0
+    trial: dict[str, Any] | None = None  # what a run with --trial_steps measured; see trial.py
+
+    @property
+    def kept_start(self) -> bool:
+        return self.best_step == 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,7 +77,12 @@ class Loop:
 
     @property
     def finished(self) -> bool:
-        return self.progress.step == self.config.steps and not self._validation_due()
+        return self.progress.kept_start or (self.progress.step == self.config.steps and not self._validation_due())
+
+    def keep_start(self) -> None:
+        """Finishes the run before its first step, with the model as it is."""
+        self.progress.best_step = 0
+        self.cluster.on_chief(lambda: self.saver.save({"step": 0, "progress": dataclasses.asdict(self.progress)}))
 
     def finish(self) -> None:
         """Trains to the last step."""

@@ -18,7 +18,7 @@ from tfadvmeta.models.checkpoints import FORMAT_VERSION
 from tfadvmeta.models.folder import ModelFolder
 
 # Places may move, since the data is compared by content. The rest do not change what is learned.
-_FREE_SETTINGS = {"run_dir", "dataset", "val_dataset", "data_dir", "steps", "xla", "quiet"}
+_FREE_SETTINGS = {"run_dir", "dataset", "val_dataset", "unlabelled", "data_dir", "steps", "xla", "quiet"}
 _FREE_SETTINGS |= {"tasks_at_once", "precision", "checkpoint_seconds", "profile"}
 
 
@@ -36,6 +36,7 @@ class RunFolder:
         self.frozen = self.path / "frozen.npz"
         self.model = ModelFolder(self.path)
         self.teacher = self.path / "teacher"
+        self.trial = self.path / "trial"
         self.summaries = self.path / "tensorboard"
         self.profile = self.path / "profile"
         self._lock = self.path / ".lock"

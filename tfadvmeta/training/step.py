@@ -89,7 +89,9 @@ class Stepper:
         config: StepConfig,
         cluster: Cluster | None = None,
         others: Sequence[Replica] = (),
+        head: Sequence[tf.Variable] = (),
     ) -> None:
+        self._head = head if config.head_factor != 1 else ()
         self._objective, self._trainable, self._config = objective, trainable, config
         self._cluster, self._replicas = cluster or Cluster(), [Replica(objective, trainable, config), *others]
         self.targets = [*self._trainable, *self._objective.updated_variables]
@@ -179,7 +181,10 @@ class Stepper:
 
         def apply() -> None:
             self._optimizer.learning_rate = rate
+            head_before = [variable.read_value() for variable in self._head]
             self._optimizer.apply(gradients, self._trainable)
+            for variable, before in zip(self._head, head_before, strict=True):
+                variable.assign(before + self._config.head_factor * (variable - before))
             for variable, value in zip(self._objective.updated_variables, updates, strict=True):
                 variable.assign(value)
 

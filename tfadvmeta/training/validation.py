@@ -19,6 +19,7 @@ from tfadvmeta.evaluation.statistics.metrics import ci95
 STEPS = 30
 PATIENCE = 2
 EXAMPLES = 8
+ATTACK = f"APGD-{STEPS} on the margin"
 
 
 class Validation(NamedTuple):

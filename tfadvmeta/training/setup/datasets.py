@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,14 @@ from tfadvmeta.data.batches import ImageBatches
 from tfadvmeta.data.episodes import EpisodeSampler, EpisodeShape, EpisodesInTurn
 from tfadvmeta.data.image_set import ImageSet
 from tfadvmeta.data.layouts.listing import UNSPLIT, MissingSplit, split_by_class
-from tfadvmeta.data.sources import has_class_split, is_flat, is_named, load_split, load_without_labels
+from tfadvmeta.data.sources import (
+    has_class_split,
+    is_flat,
+    is_named,
+    load_all_training_images,
+    load_split,
+    load_without_labels,
+)
 from tfadvmeta.errors import UserError
 from tfadvmeta.training.config import TrainConfig
 from tfadvmeta.training.run_folder import RunFolder
@@ -25,73 +32,116 @@ class Datasets(NamedTuple):
     val: tuple[ImageSet, ...]
     warnings: tuple[str, ...] = ()
     copies_apart: bool = False  # whether splits and episodes keep near copies on one side
+    unlabelled: ImageSet | None = None
+
+    @property
+    def trained_on(self) -> list[ImageSet]:
+        return [self.train, self.unlabelled] if self.unlabelled else [self.train]
 
     def fingerprints(self) -> dict[str, Any]:
-        return {"train": self.train.fingerprint, "val": "".join(each.fingerprint for each in self.val) or None}
+        train, val = ("".join(each.fingerprint for each in sets) for sets in (self.trained_on, self.val))
+        return {"train": train, "val": val or None}
 
 
 def load_datasets(config: TrainConfig, earlier: dict[str, Any] | None = None) -> Datasets:
     """Returns the run's images. If it continues the `earlier` record, they must be the ones that it began with."""
-    assert config.dataset and config.image_size
-    dataset, ordinary = config.dataset, config.learner == "linear"
-    # A benchmark keeps its standard splits and episodes, and a run keeps those that it began with.
-    copies_apart = earlier["data"].get("copies_apart", False) if earlier else not is_named(dataset)
+    if config.trial_steps is None:
+        # A benchmark keeps its standard splits and episodes, and a run keeps those that it began with.
+        copies_apart = earlier["data"].get("copies_apart", False) if earlier else not is_named(str(config.dataset))
+        found = _load_splits(config, copies_apart)
+    else:
+        train = all_training_images(config)
+        found = Datasets(train, (), tuple(fingerprints.label_conflicts(train)), copies_apart=True)
+    if config.unlabelled:
+        found = found._replace(unlabelled=_unlabelled_images(config, [found.train, *found.val]))
+    if earlier and not found.fingerprints().items() <= earlier["data"].items():
+        others = "".join(f" or --{name}" for name in ("val_dataset", "unlabelled") if getattr(config, name))
+        difference = f"the images of --dataset={config.dataset}{others} are not the ones it was trained on"
+        raise RunFolder(str(config.run_dir)).conflict(difference)
+    return found
+
+
+def all_training_images(config: TrainConfig) -> ImageSet:
+    return load_all_training_images(str(config.dataset), config.data_dir, config.image_size or 0, bool(config.crop))
+
+
+def _loader(dataset: str, config: TrainConfig, **options: bool) -> Callable[[str], ImageSet]:
+    """Returns a function that loads a split as the run reads images."""
+    size, crop = config.image_size or 0, bool(config.crop)
+    return functools.partial(load_split, dataset, data_dir=config.data_dir, image_size=size, crop=crop, **options)
+
+
+def _without_labels(dataset: str, config: TrainConfig) -> ImageSet | None:
+    return load_without_labels(dataset, config.data_dir, config.image_size or 0, bool(config.crop))
+
+
+def _load_splits(config: TrainConfig, copies_apart: bool) -> Datasets:
+    dataset, ordinary, warnings = str(config.dataset), config.learner == "linear", list[str]()
+    if config.batches == "unlabelled" and (train := _without_labels(dataset, config)):
+        return Datasets(train, _validation_sets(config, train, None, warnings), tuple(warnings), copies_apart)
     # A few-shot model needs splits by class, but it can be pretrained on batches of a set that has none.
     by_image = ordinary or (config.batches != "episodes" and not has_class_split(dataset))
-    load = functools.partial(
-        load_split,
-        dataset,
-        data_dir=config.data_dir,
-        image_size=config.image_size,
-        by_image=by_image,
-        near_copies=copies_apart,
-        crop=bool(config.crop),
-    )
-    loose = (
-        load_without_labels(dataset, config.data_dir, config.image_size, bool(config.crop))
-        if config.batches == "unlabelled"
-        else None
-    )
-    flat = not loose and is_flat(dataset, config.data_dir)
-    whole = flat and bool(config.val_dataset)
-    if flat and config.batches == "unlabelled" and not whole:  # a few class folders are still images to learn from
-        whole = "train" not in split_by_class(load(UNSPLIT).class_names)
-    train = loose or load(UNSPLIT if whole else "train")
-    val, warnings = tuple[ImageSet, ...](), list[str]()
-    ways, shots = (1, 0) if ordinary else (config.ways, config.shots)
-    try:
-        if config.validation_interval and config.val_dataset:
-            others = [_other_validation_set(name, config) for name in config.val_dataset]
-            val = tuple(_without_copies(other, train, ways, shots, warnings) for other in others)
-        elif config.validation_interval:
-            if loose or (by_image and not ordinary):
-                raise MissingSplit(f"{dataset} has no classes to spare for few-shot episodes; give --val_dataset")
-            val = (_without_copies(load("val"), train, ways, shots, warnings) if copies_apart else load("val"),)
-    except MissingSplit as error:
-        if config.val_dataset:
-            raise UserError(f"--val_dataset: {error}") from None
-        if config.validate_every:
-            raise UserError(f"--validate_every={config.validate_every}: {error}") from None
-        warnings.append(f"training without validation: {error}")
-    if copies_apart and not loose:
+    load = _loader(dataset, config, by_image=by_image, near_copies=copies_apart)
+    flat = is_flat(dataset, config.data_dir)
+    train = load(UNSPLIT if flat and _trains_on_every_class(config, load) else "train")
+
+    def own_val() -> ImageSet:
+        return _without_copies(load("val"), train, config, warnings) if copies_apart else load("val")
+
+    val = _validation_sets(config, train, own_val if ordinary or not by_image else None, warnings)
+    if copies_apart:
         splits = [load(UNSPLIT)] if flat else [train] if config.val_dataset else [train, *val]
         warnings += fingerprints.label_conflicts(*splits)
         if config.batches == "episodes":
             train = _grouped(train, config.shots + config.queries, warnings)
-    found = Datasets(train, val, tuple(warnings), copies_apart)
-    if earlier and not found.fingerprints().items() <= earlier["data"].items():
-        flags = f"--dataset={dataset}" + " or --val_dataset" * bool(config.val_dataset)
-        raise RunFolder(str(config.run_dir)).conflict(f"the images of {flags} are not the ones it was trained on")
-    return found
+    return Datasets(train, val, tuple(warnings), copies_apart)
+
+
+def _trains_on_every_class(config: TrainConfig, load: Callable[[str], ImageSet]) -> bool:
+    """Class folders that are too few to split are still images to learn from without labels."""
+    if config.val_dataset:
+        return True
+    return config.batches == "unlabelled" and "train" not in split_by_class(load(UNSPLIT).class_names)
+
+
+def _validation_sets(
+    config: TrainConfig, train: ImageSet, own_val: Callable[[], ImageSet] | None, warnings: list[str]
+) -> tuple[ImageSet, ...]:
+    """`own_val` loads the val split of --dataset, if it can have one. Unless a flag asks for it, it may be missing."""
+    if not config.validation_interval:
+        return ()
+    try:
+        if config.val_dataset:
+            others = [_other_validation_set(name, config) for name in config.val_dataset]
+            return tuple(_without_copies(other, train, config, warnings) for other in others)
+        if not own_val:
+            raise MissingSplit(f"{config.dataset} has no classes to spare for few-shot episodes; give --val_dataset")
+        return (own_val(),)
+    except MissingSplit as error:
+        if config.val_dataset or config.validate_every:
+            flag = "--val_dataset" if config.val_dataset else f"--validate_every={config.validate_every}"
+            raise UserError(f"{flag}: {error}") from None
+        warnings.append(f"training without validation: {error}")
+        return ()
+
+
+def _unlabelled_images(config: TrainConfig, labelled: Sequence[ImageSet]) -> ImageSet:
+    """Leaves out the copies of labelled images, since any of those may be held out to measure the run."""
+    name = str(config.unlabelled)
+    try:
+        images = _without_labels(name, config) or all_training_images(config.replace(dataset=name))
+    except UserError as error:
+        raise UserError(str(error).replace("--dataset=", "--unlabelled=")) from None
+    new = np.all([fingerprints.originals_in(images, each) < 0 for each in labelled], 0)
+    if not new.any():
+        raise UserError(f"--unlabelled={name}: all its images are in --dataset too")
+    return images.only(new)
 
 
 def _other_validation_set(name: str, config: TrainConfig) -> ImageSet:
     """Returns the val split of a data set that brings splits, and the whole of any other."""
     try:
-        split = UNSPLIT if is_flat(name, config.data_dir) else "val"
-        return load_split(
-            name, split, data_dir=config.data_dir, image_size=config.image_size or 0, crop=bool(config.crop)
-        )
+        return _loader(name, config)(UNSPLIT if is_flat(name, config.data_dir) else "val")
     except UserError as error:
         raise UserError(str(error).replace("--dataset=", "--val_dataset=")) from None
 
@@ -107,8 +157,9 @@ def _grouped(train: ImageSet, needed: int, warnings: list[str]) -> ImageSet:
     return dataclasses.replace(train, originals=np.where(short, rows, originals))
 
 
-def _without_copies(val: ImageSet, train: ImageSet, ways: int, shots: int, warnings: list[str]) -> ImageSet:
+def _without_copies(val: ImageSet, train: ImageSet, config: TrainConfig, warnings: list[str]) -> ImageSet:
     """Returns `val` with one image of each group of copies, and none that is a copy of a training image."""
+    ways, shots = (1, 0) if config.learner == "linear" else (config.ways, config.shots)
     originals, rows = fingerprints.originals(val), np.arange(len(val.labels))
     usable = (originals == rows) & ~np.isin(originals, originals[fingerprints.originals_in(val, train) >= 0])
     if usable.all():

@@ -25,14 +25,15 @@ from tfadvmeta.models.folder import Description, ModelFolder
 from tfadvmeta.objectives.averaging import Averaging
 from tfadvmeta.objectives.base import Objective
 from tfadvmeta.objectives.build import build_objective
-from tfadvmeta.objectives.label_free import LabelFree
+from tfadvmeta.objectives.semi_supervised import SemiSupervised
 from tfadvmeta.objectives.tasks import TaskObjective
 from tfadvmeta.training.config import TrainConfig
 from tfadvmeta.training.setup.budget import validation_size
-from tfadvmeta.training.setup.datasets import load_datasets, training_tasks, validation_tasks
+from tfadvmeta.training.setup.datasets import Datasets, load_datasets, training_tasks, validation_tasks
 from tfadvmeta.training.setup.description import describe_run
+from tfadvmeta.training.setup.few_shot_start import set_few_shot_head
 from tfadvmeta.training.setup.moments import moment_setter
-from tfadvmeta.training.setup.teacher import teacher_config
+from tfadvmeta.training.setup.teacher import build_teacher
 from tfadvmeta.training.setup.warm_start import copy_weights, inherit_architecture, origin_of
 
 
@@ -40,11 +41,15 @@ from tfadvmeta.training.setup.warm_start import copy_weights, inherit_architectu
 class RunParts:
     model: Learner  # what is validated and kept
     description: Description  # of that model
+    origin: ModelInfo  # of the model that it started from
+    train: ImageSet
+    has_few_shot_head: bool  # whether the model's linear layer was just set from the class means
     teacher: Encoder | None  # still untrained
     teacher_variables: dict[str, tf.Variable]
     copy_teacher: Callable[[], None] | None  # readies a teacher that is the encoder as it starts, and needs no training
     objective: Objective
     trainable: list[tf.Variable]
+    head: list[tf.Variable]  # those of them that are the learner's own, and not the encoder's
     task: Callable[[int], Any]  # a pure function of the task's number
     measure_moments: Callable[[], None] | None  # readies the model to be validated or kept
     validation: EpisodesInTurn | ImageBatches | None
@@ -81,25 +86,29 @@ def resolve(config: TrainConfig, network: Backbone | None) -> tuple[TrainConfig,
     return resolved, network
 
 
-def assemble(config: TrainConfig, network: Backbone | None, earlier: dict[str, Any] | None) -> RunParts:
-    """Takes what `resolve` returns, and the record of the run that is continued. It writes nothing."""
+def assemble(
+    config: TrainConfig, network: Backbone | None, earlier: dict[str, Any] | None, only: np.ndarray | None = None
+) -> RunParts:
+    """Takes what `resolve` returns, and the record of the run that is continued. It writes nothing.
+
+    `only` is a mask over the training images, for a run that is to leave some of them out.
+    """
     datasets = load_datasets(config, earlier)
+    if only is not None:
+        datasets = datasets._replace(train=datasets.train.only(only))
     train, classes = datasets.train, len(datasets.train.class_names)
     tasks, validation = training_tasks(train, config), validation_tasks(datasets.val, config) if datasets.val else None
     trained = model = build_learner(config, network, classes)
     if config.half_dtype and not model.encoder.network.mixed_precision:
         raise UserError(f"--precision={config.precision} is for the built-in backbones, not for a .keras model")
     origin = _warm_start(trained, config, train) if config.init_from else ModelInfo()
-    label_free, pretrained = config.method == "label_free", network if isinstance(network, Pretrained) else None
-    if label_free and network is None and not config.init_from:
-        raise UserError("--method=label_free hardens a trained encoder; give --init_from or a pretrained --backbone")
-    teaching = (
-        config.replace(encoder_size=config.teacher_size or config.encoder_size)
-        if label_free
-        else teacher_config(config)
-    )
-    teacher = build_encoder(teaching, network) if teaching else None
+    # A run that resumes, or that starts from a classifier of the same classes, has a trained layer already.
+    if few_shot_head := config.few_shot_start and origin.class_names != train.class_names:
+        set_few_shot_head(trained, train)
+    teacher = build_teacher(config, network)
     method = build_objective(trained, config, classes, teacher)
+    if teacher and datasets.unlabelled:
+        method = SemiSupervised(method, trained.encoder, teacher, datasets.unlabelled)
     objective: Objective = method
     if config.averaging:
         frozen = trained.encoder.frozen
@@ -109,16 +118,20 @@ def assemble(config: TrainConfig, network: Backbone | None, earlier: dict[str, A
             model.variables[name].assign(variable)
         objective = Averaging(method, averaged, model.variables, config.averaging)
     # Running moments lag the weights. A few-shot head is fitted under them, but a fixed one can fall to chance.
-    fixed_head = config.learner == "linear" and model.updates_moments
+    fixed_head = config.learner == "linear" and model.updates_moments and not config.few_shot_start
     most = len(validation) if isinstance(validation, ImageBatches) else 1000
     return RunParts(
         model=model,
-        description=describe_run(config, train, datasets.val, origin, pretrained),
+        description=describe_run(config, datasets, origin, network if isinstance(network, Pretrained) else None),
+        origin=origin,
+        train=train,
+        has_few_shot_head=few_shot_head,
         teacher=teacher,
         teacher_variables={f"teacher/{name}": value for name, value in method.teacher_variables.items()},
-        copy_teacher=functools.partial(method.copy_teacher, train) if isinstance(method, LabelFree) else None,
+        copy_teacher=functools.partial(method.copy_teacher, train) if config.copies_teacher else None,
         objective=objective,
         trainable=method.trainable,
+        head=list(trained.own.values()),
         task=lambda number: method.task(
             tasks[number], np.random.default_rng([config.seed, number, 1]), config.training_epsilon(number)
         ),
@@ -129,7 +142,7 @@ def assemble(config: TrainConfig, network: Backbone | None, earlier: dict[str, A
         # Choosing an undefended baseline by its robustness would defend it a little.
         robust_weight=0.5 if method.attacks else 0.0,
         data=datasets.fingerprints() | {"note": train.note, "copies_apart": datasets.copies_apart},
-        introduction=_introduction(config, method, train),
+        introduction=_introduction(config, method, datasets),
         warnings=datasets.warnings,
     )
 
@@ -148,7 +161,8 @@ def _moment_setter(learner: Learner, config: TrainConfig, train: ImageSet) -> Ca
     return moment_setter(learner.encoder, ImageBatches(train, config.batch_size, config.seed), str(config.augmentation))
 
 
-def _introduction(config: TrainConfig, objective: TaskObjective, train: ImageSet) -> list[str]:
+def _introduction(config: TrainConfig, objective: TaskObjective, datasets: Datasets) -> list[str]:
+    train, unlabelled = datasets.train, datasets.unlabelled
     steps, _ = objective.attack_plan(config.epsilon)
     attack = "FGSM" if config.attack == "fgsm" else f"PGD-{steps}"
     scaled = "" if config.epsilon_schedule == ("constant",) else f", scaled by {','.join(config.epsilon_schedule)}"
@@ -160,5 +174,6 @@ def _introduction(config: TrainConfig, objective: TaskObjective, train: ImageSet
     classes = "" if train.class_names == (NO_CLASS,) else f"{len(train.class_names)} classes, "
     return [
         f"{config.method}: {config.learner} on {config.backbone}, {tasks}, {against}",
-        f"{train.name}: {classes}{len(train.labels):,} images of {config.image_size} px{part}",
+        f"{train.name}: {classes}{train.usable.sum():,} images of {config.image_size} px{part}",
+        *([f"{unlabelled.name}: {unlabelled.usable.sum():,} images without labels"] if unlabelled else []),
     ]

@@ -1,5 +1,8 @@
-"""The teacher of the `teacher` term: the same backbone, trained first and with no attack on the same images."""
+"""A run's teacher: a copy of the encoder as it starts, or the same backbone, trained first with no attack."""
 
+from tfadvmeta.encoders.encoder import Encoder
+from tfadvmeta.errors import UserError
+from tfadvmeta.learners.build import Backbone, build_encoder
 from tfadvmeta.training.config import TrainConfig
 from tfadvmeta.training.run_folder import RunFolder
 
@@ -9,6 +12,17 @@ _SHARED = (
     *("seed", "batch_size", "turned", "label_smoothing", "optimizer", "schedule", "momentum", "weight_decay"),
     *("clip_norm", "averaging", "tasks_per_step", "xla", "tasks_at_once", "precision", "checkpoint_seconds", "quiet"),
 )
+
+
+def build_teacher(config: TrainConfig, network: Backbone | None) -> Encoder | None:
+    """Returns the teacher, still without its weights, or None if the loss needs none."""
+    if not config.copies_teacher:
+        teaching = teacher_config(config)
+        return build_encoder(teaching, network) if teaching else None
+    if network is None and not config.init_from:
+        flag = "--unlabelled" if config.unlabelled else f"--method={config.method}"
+        raise UserError(f"{flag} hardens a trained encoder; give --init_from or a pretrained --backbone")
+    return build_encoder(config.replace(encoder_size=config.teacher_size or config.encoder_size), network)
 
 
 def teacher_config(student: TrainConfig) -> TrainConfig | None:
