@@ -109,6 +109,8 @@ class TrainConfig(LoopConfig, ObjectiveConfig, frozen=True):
         self._require_classifier("trial_steps", "unlabelled")
         if self.trial_steps is not None and self.validate_every:
             raise UserError("--validate_every: with --trial_steps the run trains on every image, so none can validate")
+        if self.trial_steps and "teacher" in self.term_weights:
+            raise UserError("--terms: a teacher would train on the images that measure the trial; add --trial_steps=0")
         if self.unlabelled and (self.linear_only or "teacher" in self.term_weights):
             raise UserError("--unlabelled trains the encoder against its own copy; drop --linear_only or the teacher")
         schedule_factor(self.schedule, 0.0)

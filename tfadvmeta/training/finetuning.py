@@ -24,10 +24,6 @@ FEW_IMAGES = 50  # a class, on average
 SHORT_RECIPE = {
     "few_shot_start": True,
     "batch_size": 16,
-    # A few images are learned by heart within some dozens of steps, unless they vary much and the attack is strong.
-    "augmentation": "turn",
-    "mixup": 0.3,
-    "epsilon_schedule": ("0:1.5",),
     "attack_steps": 1,
     "head_factor": 20.0,
     "optimizer": "adamw",
@@ -35,11 +31,14 @@ SHORT_RECIPE = {
     "weight_decay": 0.0,
     "clip_norm": 1.0,
 }
-PRETRAINED_RATE, CONVNET_RATE = 3e-5, 3e-4
+# A large encoder learns a few images by heart in some dozens of steps, unless they vary much and the attack is strong.
+FOR_PRETRAINED = {"learning_rate": 3e-5, "augmentation": "turn", "mixup": 0.3, "epsilon_schedule": ("0:1.5",)}
+# A small convnet would lose clean accuracy under so hard a task.
+FOR_CONVNETS = {"learning_rate": 1e-4, "augmentation": "crop"}
 PRETRAINED_EPSILON = 4 / 255  # for an encoder that was not trained against any
 STEPS, TRIAL_STEPS = 8, 5  # times the square root of the number of images
 # Any of these is a change to the published recipe, so a convnet that is given one keeps the rest of that recipe.
-_RECIPE_FLAGS = {*SHORT_RECIPE, "epochs", "steps", "learning_rate", "momentum", "method", "linear_only"}
+_RECIPE_FLAGS = {*SHORT_RECIPE, *FOR_CONVNETS, "epochs", "steps", "momentum", "method", "linear_only"}
 
 
 def run_finetuning(config: FinetuneConfig) -> Progress:
@@ -77,5 +76,5 @@ def _has_few_images(config: FinetuneConfig, resolved: TrainConfig) -> bool:
 
 def _short_recipe(resolved: TrainConfig) -> dict[str, Any]:
     epsilon = origin_of(resolved).read_description().training.epsilon if resolved.init_from else None
-    rate = PRETRAINED_RATE if resolved.backbone_is_pretrained else CONVNET_RATE
-    return SHORT_RECIPE | {"learning_rate": rate, "epsilon": PRETRAINED_EPSILON if epsilon is None else epsilon}
+    own = FOR_PRETRAINED if resolved.backbone_is_pretrained else FOR_CONVNETS
+    return {**SHORT_RECIPE, **own, "epsilon": PRETRAINED_EPSILON if epsilon is None else epsilon}

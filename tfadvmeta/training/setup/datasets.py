@@ -65,7 +65,7 @@ def all_training_images(config: TrainConfig) -> ImageSet:
     return load_all_training_images(str(config.dataset), config.data_dir, config.image_size or 0, bool(config.crop))
 
 
-def _loader(dataset: str, config: TrainConfig, **options: bool) -> Callable[[str], ImageSet]:
+def _loader(dataset: str, config: TrainConfig, **options: Any) -> Callable[[str], ImageSet]:
     """Returns a function that loads a split as the run reads images."""
     size, crop = config.image_size or 0, bool(config.crop)
     return functools.partial(load_split, dataset, data_dir=config.data_dir, image_size=size, crop=crop, **options)
@@ -77,8 +77,8 @@ def _without_labels(dataset: str, config: TrainConfig) -> ImageSet | None:
 
 def _load_splits(config: TrainConfig, copies_apart: bool) -> Datasets:
     dataset, ordinary, warnings = str(config.dataset), config.learner == "linear", list[str]()
-    if config.batches == "unlabelled" and (train := _without_labels(dataset, config)):
-        return Datasets(train, _validation_sets(config, train, None, warnings), tuple(warnings), copies_apart)
+    if config.batches == "unlabelled" and (loose := _without_labels(dataset, config)):
+        return Datasets(loose, _validation_sets(config, loose, None, warnings), tuple(warnings), copies_apart)
     # A few-shot model needs splits by class, but it can be pretrained on batches of a set that has none.
     by_image = ordinary or (config.batches != "episodes" and not has_class_split(dataset))
     load = _loader(dataset, config, by_image=by_image, near_copies=copies_apart)
