@@ -24,7 +24,6 @@ FEW_IMAGES = 50  # a class, on average
 SHORT_RECIPE = {
     "few_shot_start": True,
     "batch_size": 16,
-    "attack_steps": 1,
     "head_factor": 20.0,
     "optimizer": "adamw",
     "schedule": ("warm:0.1", "linear"),
@@ -32,9 +31,15 @@ SHORT_RECIPE = {
     "clip_norm": 1.0,
 }
 # A large encoder learns a few images by heart in some dozens of steps, unless they vary much and the attack is strong.
-FOR_PRETRAINED = {"learning_rate": 3e-5, "augmentation": "turn", "mixup": 0.3, "epsilon_schedule": ("0:1.5",)}
-# A small convnet would lose clean accuracy under so hard a task.
-FOR_CONVNETS = {"learning_rate": 1e-4, "augmentation": "crop"}
+FOR_PRETRAINED = {
+    "learning_rate": 3e-5,
+    "attack_steps": 1,
+    "augmentation": "turn",
+    "mixup": 0.3,
+    "epsilon_schedule": ("0:1.5",),
+}
+# A small convnet would lose clean accuracy under so hard a task, and can afford more attack steps.
+FOR_CONVNETS = {"learning_rate": 1e-4, "attack_steps": 5, "augmentation": "crop"}
 PRETRAINED_EPSILON = 4 / 255  # for an encoder that was not trained against any
 STEPS, TRIAL_STEPS = 8, 5  # times the square root of the number of images
 # Any of these is a change to the published recipe, so a convnet that is given one keeps the rest of that recipe.
