@@ -91,6 +91,18 @@ def load_split(
 load_images = functools.partial(load_split, by_image=True)
 
 
+def load_all_training_images(dataset: str, data_dir: str | None, image_size: int, crop: bool = False) -> ImageSet:
+    """Returns the train split that `dataset` brings, or all of it if it brings none. Nothing is held out."""
+    _require_kind_of_split(dataset, by_image=True)
+    with _reading():
+        splits = _find_splits(dataset, "train", data_dir, True, True, crop)
+    split = "train" if "train" in splits.sources else UNSPLIT
+    if split not in splits.sources:
+        raise UserError(f"{splits.place} has no train split, only {', '.join(splits.sources)}")
+    image_set = load_part(splits, public_name(dataset), split, image_size, hold_out=False)
+    return dataclasses.replace(image_set, note=splits.note)
+
+
 def load_without_labels(dataset: str, data_dir: str | None, image_size: int, crop: bool = False) -> ImageSet | None:
     """Returns None if `dataset` has labels, and else the images at any depth of it, or of its train folder."""
     with contextlib.suppress(UserError):

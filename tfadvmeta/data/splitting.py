@@ -44,7 +44,9 @@ def split_by_image(
     return Splits(place, sources, tuple(sorted(whole)), crop=crop)
 
 
-def load_part(splits: Splits, name: str, split: str, size: int, near_copies: bool = False) -> ImageSet:
+def load_part(
+    splits: Splits, name: str, split: str, size: int, near_copies: bool = False, hold_out: bool = True
+) -> ImageSet:
     """Returns one split. Splits by image number their labels alike, even where one of them lacks a class.
 
     A split that is held out keeps exact copies together, and with `near_copies` it keeps near ones together too.
@@ -56,9 +58,9 @@ def load_part(splits: Splits, name: str, split: str, size: int, near_copies: boo
         return load_cached(key, sources[split], name, split, size)
     if split == UNSPLIT:
         part = load_cached(key, joined(sources.values()), name, split, size)
-    elif sources.keys() in ({UNSPLIT}, {"train"}):
+    elif hold_out and sources.keys() in ({UNSPLIT}, {"train"}):
         part = _hold_out(key, joined(sources.values()), UNSPLIT, name, split, size, near_copies)
-    elif split != "test" and "train" in sources and "val" not in sources:
+    elif hold_out and split != "test" and "train" in sources and "val" not in sources:
         part = _hold_out(key, sources["train"], "train", name, split, size, near_copies)
     elif split in sources:
         part = load_cached(key, sources[split], name, split, size)
