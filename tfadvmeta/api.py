@@ -159,8 +159,8 @@ def predict(
 
 
 def export(
-    model: str | Path | Learner,
-    output: str | Path,
+    model: str | Path | Learner = DEFAULT_MODEL,
+    output: str | Path | None = None,
     *,
     support: SupportSource | None = None,
     head: str | None = None,
@@ -168,11 +168,13 @@ def export(
     format: str | None = None,
 ) -> Exported:
     """Writes a run's model, or one from `with_head`, as a SavedModel, ONNX or LiteRT. `support` fixes its classes."""
-    format = ExportConfig(output=str(output), format=format).chosen_format()
+    config = ExportConfig.of(None, {"output": output, "format": format})
+    config.require("output")
+    format = config.chosen_format()
     learner, info = (
         _described(model, head, crop) if isinstance(model, Learner) else load_learner(model, head, crop=crop)
     )
-    return export_model(learner, info, Path(output).expanduser(), support, format)
+    return export_model(learner, info, Path(str(config.output)).expanduser(), support, format)
 
 
 def _described(learner: Learner, head: str | None, crop: bool | None) -> tuple[Learner, ModelInfo]:
