@@ -24,6 +24,7 @@ TINY = {
     "finetune": _TRAINING,
     "evaluate": {"checks": False, "progress": False, "square_queries": 2},
 }
+LARGE_MODELS = ("robust_photos", "runs/tuned", "hf://microsoft/resnet-50")
 FEW_EPISODES = {"episodes": 2, "ways": 2, "shots": 1, "queries": 1}
 
 
@@ -44,6 +45,7 @@ def workplace(tmp_path, monkeypatch):
         write_classes(tmp_path / "DIR" / "cifar10" / split, CIFAR10[:2], 3, random)
     write_classes(tmp_path / "archive", [f"part {letter}" for letter in "abcdefghij"], 2, random)
     write_classes(tmp_path / "photos", ["heron", "egret"], 5, random)
+    write_classes(tmp_path / "test_photos", ["heron", "egret"], 2, random)
     write_classes(tmp_path, ["new"], 2, random)
     return tmp_path
 
@@ -54,7 +56,10 @@ def run_command(line, ordinary):
     flags = flags_of(arguments)
     if job == "finetune":
         ordinary.add(flags["run_dir"])
-    tiny = TINY.get(job, {}) | (FEW_EPISODES if job == "evaluate" and flags["model"] not in ordinary else {})
+    episodic = job == "evaluate" and "support" not in flags and flags["model"] not in ordinary
+    tiny = TINY.get(job, {}) | (FEW_EPISODES if episodic else {})
+    if job == "evaluate" and flags.get("model", "robust_photos") in LARGE_MODELS:
+        tiny |= {"attack": "fgsm"} | ({"image_size": 32} if flags.get("model", "").startswith("hf:") else {})
     if "init_from" in flags:  # which brings its own architecture
         tiny = {name: value for name, value in tiny.items() if name not in ("backbone", "width", "image_size")}
     assert main([job, *arguments, *(f"--{name}={value}" for name, value in tiny.items())]) == 0, line
@@ -110,6 +115,7 @@ def test_the_researchers_tutorial(workplace):
 @pytest.mark.slow
 def test_the_engineers_tutorial(workplace):
     assert follow("docs/tutorials/engineer.md")["answer"].label in ("heron", "egret")
+    assert "<html" in (workplace / "report.html").read_text()
     assert len((workplace / "labels.csv").read_text().splitlines()) == 3
     assert (workplace / "saved" / "saved_model.pb").exists()
 

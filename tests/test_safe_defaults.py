@@ -14,7 +14,6 @@ from small import SIZE, random_episode, write_colour_classes
 
 from tfadvmeta import api, compare, evaluate, export, finetune, predict, train
 from tfadvmeta.classifier import ModelInfo
-from tfadvmeta.errors import UserError
 
 STORED = Path(__file__).parent / "stored" / "format1"
 QUICK = "--model=RUN --attack=none --episodes=2"
@@ -160,8 +159,7 @@ def test_a_keras_classifier_is_evaluated_on_its_classes(workplace):
     layers[-1].set_weights([2 * colours.T / 255, -np.square(colours / 255).sum(1)])  # the nearest colour
     result = api.evaluate(model, info=ModelInfo(class_names=tuple(names)), dataset="photos", attack="fgsm", epsilon=0.5)
     assert result["clean"]["accuracy"] == 1 > result["robust"][0]["accuracy"]
-    with pytest.raises(UserError, match="api.with_head"):
-        api.predictor(model, "photos")
+    assert api.predictor(model, "photos").class_names == tuple(names)  # With a support set, it is an encoder.
 
 
 def test_training_finds_a_folder_in_the_data_dir(workplace):

@@ -137,10 +137,10 @@ def test_analysis(evaluate, tmp_path):
 
 def test_a_protocol_sets_the_papers_test_and_flags_override_it():
     mdat = EvaluateConfig(protocol="mdat")
-    assert (mdat.episode_count(84), mdat.query_count(), mdat.epsilons(0.5)) == (3000, 10, (0.003, 0.007, 0.01))
+    assert (mdat.episode_count(84), mdat.query_count(224), mdat.epsilons(0.5)) == (3000, 10, (0.003, 0.007, 0.01))
     assert paper_pgd(mdat).at(0.01) == {"steps": 4, "step_size": 1 / 255, "start": "normal"}
     mavrl = EvaluateConfig(protocol="mavrl", episodes=7)
-    assert (mavrl.episode_count(32), mavrl.query_count(), mavrl.epsilons(0.01)) == (7, 15, (8 / 255,))
+    assert (mavrl.episode_count(32), mavrl.query_count(224), mavrl.epsilons(0.01)) == (7, 15, (8 / 255,))
     assert paper_pgd(mavrl).at(8 / 255) == {"steps": 20, "step_size": pytest.approx(8 / 2550), "start": "uniform"}
     assert EvaluateConfig().epsilons(0.01) == (0.01,)
 
@@ -187,3 +187,9 @@ assert [evaluate.main(flags) for flags in (["--help"], ["--epsilon=8"], [])] == 
 assert "tensorflow" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+def test_an_attack_on_photos_meets_fewer_queries():
+    attacked, clean, asked = EvaluateConfig(), EvaluateConfig(attack="none"), EvaluateConfig(queries=9)
+    assert [each.query_count(224) for each in (attacked, clean, asked)] == [3, 15, 9]
+    assert attacked.query_count(84) == 15

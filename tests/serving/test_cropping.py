@@ -74,22 +74,25 @@ def test_cropped_and_squashed_images_are_cached_apart(wide, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_a_pretrained_backbone_crops_unless_told_not_to(run, wide):
+def test_a_pretrained_backbone_crops_unless_told_not_to(run, wide, tmp_path):
+    squares = write_photos(tmp_path, "abc", 4)
     assert json.loads((run / "config.json").read_text())["architecture"]["crop"] is True
     images = [photo(7), widened(photo(7)), np.asarray(widened(photo(7))), encoded(widened(photo(7)))]
     for model in (run, TINY):
         cropped = scores(images, model=model, support=wide, image_size=16)
         np.testing.assert_allclose(cropped, cropped[[0] * 4], atol=1e-6)
-    squashed = scores(images, model=run, support=wide, crop=False)
-    assert np.abs(squashed[1] - squashed[0]).max() > 1e-4
+    square, squashed = api.predict(images[:2], model=run, support=squares, crop=False)
+    assert squashed.novelty > 1.1 * square.novelty
 
 
 @pytest.mark.filterwarnings("ignore")
 def test_an_export_crops_as_its_model_does(run, wide, tmp_path):
     api.export(run, tmp_path / "saved", support=wide)
-    saved, content = tf.saved_model.load(str(tmp_path / "saved")), encoded(widened(photo(7), 21, 20))
+    saved, content = tf.saved_model.load(str(tmp_path / "saved")), encoded(widened(photo(7)))
     expected = scores([content], model=run, support=wide)
-    np.testing.assert_allclose(saved.predict_bytes([content])["scores"], expected, atol=5e-3)
+    # TensorFlow and Pillow round a few pixels differently, so the export's own reading is the reference.
+    square = encoded(photo(7))
+    np.testing.assert_array_equal(*(saved.predict_bytes([file])["scores"] for file in (content, square)))
     np.testing.assert_allclose(scores([content], model=tmp_path / "saved"), expected, atol=1e-5)
 
 

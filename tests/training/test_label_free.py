@@ -13,6 +13,7 @@ from tests.photos import photo, write_photos
 from tests.small import random_episode
 from tfadvmeta import api
 from tfadvmeta.data.sources import load_without_labels
+from tfadvmeta.encoders.pretrained.network import Pretrained
 from tfadvmeta.errors import UserError
 from tfadvmeta.learners.build import build_encoder
 from tfadvmeta.models.checkpoints import Checkpoint
@@ -20,6 +21,7 @@ from tfadvmeta.objectives.label_free import ANCHORS, LabelFree
 from tfadvmeta.training.config import TrainConfig
 from tfadvmeta.training.optimizers import build_optimizer
 from tfadvmeta.training.setup.datasets import load_datasets, validation_tasks
+from tfadvmeta.training.setup.teacher import build_teacher
 
 TINY = Path(__file__).parents[1] / "stored" / "pretrained"
 SETTINGS = {"method": "label_free", "backbone": TINY / "dinov2", "image_size": 16, "batch_size": 8, "quiet": True}
@@ -147,3 +149,11 @@ def test_adamw_decays_kernels_alone_and_apart_from_the_gradient(shape, decays):
     optimizer.learning_rate = 0.1
     optimizer.apply([tf.fill(shape, 7.0)], [weight])
     np.testing.assert_allclose(weight, 2 * (1 - 0.1 * 0.5 * decays) - 0.1, rtol=1e-5)
+
+
+def test_the_teacher_may_see_larger_images_where_its_embedding_allows():
+    config = TrainConfig(**SETTINGS | {"teacher_size": 32})
+    assert build_teacher(config, Pretrained.fetch(config.backbone)).network.preprocessing.size == 32
+    flattening = config.replace(backbone="conv4", width=2, init_from="any")
+    with pytest.raises(UserError, match="--teacher_size"):
+        LabelFree(build_encoder(flattening), build_teacher(flattening, None), flattening)

@@ -1,5 +1,8 @@
 """A small smooth network that imitates a model, so that its gradient can stand in for the model's own."""
 
+import functools
+from collections.abc import Callable
+
 import numpy as np
 import tensorflow as tf
 
@@ -38,10 +41,22 @@ def fit_surrogate(logits: OfImages, images: np.ndarray, queries: int, random: np
     return weights
 
 
-@tf.function(autograph=False, reduce_retracing=True)
-def surrogate_gradient(weights: Weights, images: tf.Tensor, labels: tf.Tensor, rivals: tf.Tensor) -> tf.Tensor:
+def surrogate_gradient(weights: Weights, images: np.ndarray, labels: np.ndarray, rivals: np.ndarray) -> tf.Tensor:
     """Returns the gradient of `scores.rival_log_odds` in the images."""
-    return differentiate(lambda now: scores.rival_log_odds(_logits(weights, _shrunk(now)), labels, rivals), images)[1]
+    return _traced_gradient(images.shape[1:], weights[-1].shape[0])(weights, images, labels, rivals)
+
+
+@functools.cache
+def _traced_gradient(image_shape: tuple[int, ...], ways: int) -> Callable[..., tf.Tensor]:
+    """Each shape has its own function, since one that met several would forget the images' size."""
+
+    def gradient(weights: Weights, images: tf.Tensor, labels: tf.Tensor, rivals: tf.Tensor) -> tf.Tensor:
+        def score(now: tf.Tensor) -> tf.Tensor:
+            return scores.rival_log_odds(_logits(weights, _shrunk(now)), labels, rivals)
+
+        return differentiate(score, images)[1]
+
+    return tf.function(gradient, autograph=False, reduce_retracing=True)
 
 
 def _shrunk(images: tf.Tensor) -> tf.Tensor:

@@ -1,7 +1,7 @@
 """The settings of an evaluation. Importing this does not import TensorFlow."""
 
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import Field, NonNegativeFloat
 
@@ -21,6 +21,7 @@ SUPPORT_ATTACKS = ("worst", "none", "fgsm", "pgd", "square")
 DEFAULT_EPSILON = {"linf": 8 / 255, "l2": 0.5}
 USUAL_WAYS, USUAL_SHOTS, USUAL_QUERIES = 5, 5, 15
 LARGE_IMAGE = 48  # pixels a side; beyond it, defaults and samples shrink
+PHOTO, PHOTO_QUERIES = 128, 3  # Beyond this side, an attacked episode has so many queries a class.
 MOST_EPSILONS = 50
 MOST_EPISODE_PIXELS = 50_000_000  # 600 MB of float32, of which an attack holds several copies
 FEWEST_EPISODES = 4  # by default; their interval is about a fifth as wide as that of two
@@ -83,7 +84,9 @@ class EvaluateConfig(ForeignConfig, frozen=True):
     )
     ways: int | None = _count("The number of classes in an episode: 5, or what fits a folder.", 1000, low=2, main=True)
     shots: int | None = _count("The number of support images a class: 5, or what fits a folder.", 1000, main=True)
-    queries: int | None = _count("The number of query images a class: 15, or what fits a folder.", 1000)
+    queries: int | None = _count(
+        "The number of query images a class: 15, 3 for attacks above 128 px, or what fits.", 1000
+    )
     images: int | None = _count(
         "The number of images to test an ordinary classifier or --support on: by default 1,000, or all with no attack.",
         10_000_000,
@@ -136,14 +139,22 @@ class EvaluateConfig(ForeignConfig, frozen=True):
             raise UserError(f"--require_robust needs --attack=worst or autoattack; {self.attack} cannot establish it")
         if self.protocol and self.norm != "linf":
             raise UserError(f"--protocol={self.protocol} is a test in --norm=linf")
-        if self.attack == "apgd-t" and self.way_count() < 4:
-            raise UserError(f"--attack=apgd-t needs 4 ways or more; use --attack=margin for {self.ways} classes")
+        self._require_ways(self.way_count())
         if self.target == "support" and self.attack not in SUPPORT_ATTACKS:
             raise UserError(f"--target=support: choose --attack from {', '.join(SUPPORT_ATTACKS)}")
         if self.attack_steps and self.attack in ("fgsm", "autoattack", "square"):
             raise UserError(f"--attack_steps does not apply to --attack={self.attack}")
         if self.step_size and self.attack not in ("worst", "pgd", "none"):
             raise UserError(f"--step_size is PGD's, and does not apply to --attack={self.attack}")
+
+    def _require_ways(self, ways: int) -> None:
+        if self.attack == "apgd-t" and ways < 4:
+            raise UserError(f"--attack=apgd-t needs 4 ways or more; use --attack=margin for {ways} classes")
+
+    def for_classes(self, ways: int) -> Self:
+        """Returns the settings for a test's number of classes, which for a classifier may pass the limit of --ways."""
+        self._require_ways(ways)
+        return self.model_copy(update={"ways": ways})
 
     def dataset_names(self) -> tuple[str, ...]:
         """Returns the data sets to test on. A path that holds a comma counts as one."""
@@ -170,8 +181,11 @@ class EvaluateConfig(ForeignConfig, frozen=True):
     def way_count(self) -> int:
         return self.ways or USUAL_WAYS
 
-    def query_count(self) -> int:
-        return self.queries or (PAPER_TESTS[self.protocol].queries if self.protocol else USUAL_QUERIES)
+    def query_count(self, image_size: int) -> int:
+        """An attack on photos meets few queries an episode, since more episodes narrow the interval more."""
+        if self.queries or self.protocol:
+            return self.queries or PAPER_TESTS[str(self.protocol)].queries
+        return PHOTO_QUERIES if image_size > PHOTO and self.attack != "none" else USUAL_QUERIES
 
     def usual_epsilon(self, trained_epsilon: float | None) -> float:
         return trained_epsilon if trained_epsilon and self.norm == "linf" else DEFAULT_EPSILON[self.norm]

@@ -34,7 +34,7 @@ class Evaluator(CheckedModel):
     def __init__(
         self, target_model: TargetModel, checks: list[Check], info: ModelInfo, test_set: TestSet, config: EvaluateConfig
     ) -> None:
-        super().__init__(target_model, checks, config.model_copy(update={"ways": test_set.shape.ways}))
+        super().__init__(target_model, checks, config.for_classes(test_set.shape.ways))
         self.info, self.test_set, self.epsilons = info, test_set, config.epsilons(info.epsilon)
         self._sample = AdaptedEpisode(target_model, first_queries(test_set[0], INSPECTED_QUERIES), (config.seed,))
         if self.epsilons or config.analysis or config.report:

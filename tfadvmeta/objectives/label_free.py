@@ -9,6 +9,7 @@ import tensorflow as tf
 from tfadvmeta.data.augmentation import VIEWS, augment
 from tfadvmeta.data.image_set import ImageSet
 from tfadvmeta.encoders.encoder import Encoder, Tensors
+from tfadvmeta.errors import UserError
 from tfadvmeta.learners.base import read
 from tfadvmeta.objectives.base import Loss
 from tfadvmeta.objectives.config import ObjectiveConfig
@@ -29,6 +30,8 @@ class LabelFree(TaskObjective):
 
     def __init__(self, encoder: Encoder, teacher: Encoder, config: ObjectiveConfig) -> None:
         super().__init__(config)
+        if teacher.embedding_size != encoder.embedding_size:
+            raise UserError("--teacher_size: this backbone's embedding changes with the image size, so drop the flag")
         self._encoder, self._teacher = encoder, teacher
         self._anchors = tf.Variable(tf.zeros([ANCHORS, encoder.embedding_size], encoder.dtype), trainable=False)
         self.trainable, self.updated_variables = list(encoder.weights), []

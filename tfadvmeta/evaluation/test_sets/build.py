@@ -37,7 +37,7 @@ def build_test_sets(
     if not info.class_names:
         # All the data sets get one shape of episode, so that their average means something.
         owned = {name: _drop_lone_images(chosen) for name, chosen in selections.items() if not is_named(name)}
-        usual = EpisodeShape(config.way_count(), config.shots or USUAL_SHOTS, config.query_count())
+        usual = EpisodeShape(config.way_count(), config.shots or USUAL_SHOTS, config.query_count(max(sizes.values())))
         free = [name for name in ("ways", "shots", "queries") if not getattr(config, name)]
         shape = _fit_shape(usual, free, list(owned.values()), most_ways) if owned and not config.protocol else usual
         episodes = config.episode_count(max(sizes.values()))

@@ -37,6 +37,7 @@ _OWN_FILES = {INFO_FILE, "saved_model.pb", "fingerprint.pb", "variables", "asset
 class Exported(NamedTuple):
     class_names: tuple[str, ...]  # none where the export takes its support set when it is called
     warnings: list[str]
+    choice: str = ""  # a sentence on the head that the support set chose
 
 
 def export_model(
@@ -67,12 +68,12 @@ def export_model(
     if portable:
         with _reported(path):
             write_portable(adapted, _record(info), path, format)
-        return Exported(info.class_names, adapted.warnings)
+        return Exported(info.class_names, adapted.warnings, adapted.choice)
     if adapted.support:
         copies = _served_copies(adapted.support, sources or adapted.support.image_names, info.crop)
         adapted = dataclasses.replace(adapted, copies=copies)
     _save(*fixed_module(adapted, learner.encoder.image_size), info, path)
-    return Exported(info.class_names, adapted.warnings)
+    return Exported(info.class_names, adapted.warnings, adapted.choice)
 
 
 def _with_support_images(info: ModelInfo, support: Support) -> ModelInfo:
