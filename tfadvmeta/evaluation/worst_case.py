@@ -33,7 +33,7 @@ class WorstCase:
         model.note(gradient_checks(adapted))
         if self._seen < CHECKED_IMAGES and self._epsilon:
             sample = AdaptedEpisode(model.target_model, first_queries(episode, CHECKED_IMAGES - self._seen), (0,))
-            for survivors in model.try_attacks([sample], self._epsilon):
+            for survivors in model.try_attacks([sample], self._epsilon, len(self._info.class_names)):
                 survived[: len(survivors)] = survivors
         self._seen += len(labels)
         return survived & attack_queries(adapted, self._epsilon, model.plan.stages).survived

@@ -55,16 +55,20 @@ class CheckedModel:
         unfair = ("gradient_masking", "adaptive_stronger") if "wrong_gradient" in self.failed() else ()
         return self.checks | {check.code: check for check in final if check.code not in unfair}
 
-    def try_attacks(self, sample: Sequence[AdaptedEpisode], epsilon: float) -> list[np.ndarray]:
-        """Checks the gradient attacks on a sample, if they have a gradient. Returns each episode's survivors."""
+    def try_attacks(self, sample: Sequence[AdaptedEpisode], epsilon: float, no_class: int = -1) -> list[np.ndarray]:
+        """Checks the gradient attacks on a sample, if they have a gradient. Returns each episode's survivors.
+
+        `no_class` is the label of "none of these". An unlimited attack makes noise, which rightly keeps that label.
+        """
         if self.failed().keys() & {"no_gradients", "wrong_gradient"}:
             return []
-        queries, right = sum(len(each.labels) for each in sample), sum(each.correct.sum() for each in sample)
+        named = [each.correct & (each.labels != no_class) for each in sample]
+        queries, right = sum(len(each.labels) for each in sample), sum(map(np.sum, named))
         outcomes = [attack_queries(each, epsilon, make_plan(self.config, attack="worst").stages) for each in sample]
         survivors, usual = [each.survived for each in outcomes], sum(each.by_attack["pgd"].sum() for each in outcomes)
 
         steps, step_size, start = paper_pgd(self.config).at(epsilon).values()
-        finer = _left_by_pgd(sample, epsilon, 2 * steps, step_size / 2, start)
+        finer = _left_by_pgd(sample, [each.correct for each in sample], epsilon, 2 * steps, step_size / 2, start)
         measured = f"PGD leaves {usual} of {queries} queries right, and {finer} with half the step and twice the steps"
         meaning = "PGD has not converged, so its figure depends on its settings as much as on the model."
         steady = not is_alarming(max(usual, finer), min(usual, finer), queries)
@@ -72,7 +76,7 @@ class CheckedModel:
         if right:
             # Any image is within this radius of any other. A random start would do the attack's work for it.
             radius = 1.0 if self.config.norm == "linf" else float(np.sqrt(sample[0].images[0].size))
-            left = _left_by_pgd(sample, radius, 50, radius / 25, "clean")
+            left = _left_by_pgd(sample, named, radius, 50, radius / 25, "clean")
             measured = f"with no limit on the change, PGD leaves {left} of {right} right answers"
             meaning = "A working attack would leave none, so gradient attacks overstate this model's robustness."
             checks.append(Check("large_epsilon_survivors", bool(left <= max(1, 0.1 * right)), measured, meaning))
@@ -83,8 +87,8 @@ class CheckedModel:
         return survivors
 
 
-def _left_by_pgd(sample: Sequence[AdaptedEpisode], radius: float, *settings: Any) -> int:
-    progresses = [AttackProgress(adapted, radius) for adapted in sample]
+def _left_by_pgd(sample: Sequence[AdaptedEpisode], among: Sequence[np.ndarray], radius: float, *settings: Any) -> int:
+    progresses = [AttackProgress(adapted, radius, rows) for adapted, rows in zip(sample, among, strict=True)]
     for progress in progresses:
         progress.attempt(fixed_steps, *settings)
     return sum(progress.survived.sum() for progress in progresses)
