@@ -25,8 +25,6 @@ def _export(config: ExportConfig) -> None:
     exported = api.export(
         str(config.model), str(config.output), support=config.support, head=config.head, crop=config.crop, format=format
     )
-    if exported.choice:
-        print(exported.choice, file=sys.stderr)
     for warning in exported.warnings:
         print(f"warning: {printable(warning)}", file=sys.stderr)
     call = "predict_bytes(files)" if exported.class_names else "classify(support_images, support_labels, queries)"

@@ -15,7 +15,6 @@ import tensorflow as tf
 from tfadvmeta.classifier import ModelInfo
 from tfadvmeta.common.files import public_name, sync
 from tfadvmeta.data.fingerprints import image_digests, image_fingerprints
-from tfadvmeta.data.image_set import ImageSet
 from tfadvmeta.data.images.decoding import read_bytes
 from tfadvmeta.data.sources import is_named
 from tfadvmeta.errors import UserError
@@ -37,7 +36,6 @@ _OWN_FILES = {INFO_FILE, "saved_model.pb", "fingerprint.pb", "variables", "asset
 class Exported(NamedTuple):
     class_names: tuple[str, ...]  # none where the export takes its support set when it is called
     warnings: list[str]
-    choice: str = ""  # a sentence on the head that the support set chose
 
 
 def export_model(
@@ -68,18 +66,17 @@ def export_model(
     if portable:
         with _reported(path):
             write_portable(adapted, _record(info), path, format)
-        return Exported(info.class_names, adapted.warnings, adapted.choice)
+        return Exported(info.class_names, adapted.warnings)
     if adapted.support:
         copies = _served_copies(adapted.support, sources or adapted.support.image_names, info.crop)
         adapted = dataclasses.replace(adapted, copies=copies)
     _save(*fixed_module(adapted, learner.encoder.image_size), info, path)
-    return Exported(info.class_names, adapted.warnings, adapted.choice)
+    return Exported(info.class_names, adapted.warnings)
 
 
 def _with_support_images(info: ModelInfo, support: Support) -> ModelInfo:
     """Records the support images among the training images, so that `evaluate` does not test on them."""
-    pixels = np.rint(255 * support.images).astype(np.uint8)
-    images = ImageSet("support", "all", pixels, support.labels, support.class_names, "")
+    images = support.image_set()
     digests = info.train_images + image_digests(images)
     fingerprints = info.train_fingerprints + image_fingerprints(images)
     return dataclasses.replace(info, train_images=digests, train_fingerprints=fingerprints, digest_frame=None)
