@@ -28,7 +28,7 @@ class ModelInfo:
     train_fingerprints: str = ""
     val_images: str = ""
     val_fingerprints: str = ""
-    digest_frame: tuple[int, bool] | None = None  # their `image_size` and `crop`, where the model now has others
+    digest_frame: tuple[int, bool] | None = None  # the digests' `image_size` and `crop`, if not those above
     pixel_depth: int | None = None  # the bits that its 16-bit images used, with which queries are read too
     head: str | None = None  # the learner in use
     class_names: tuple[str, ...] = ()  # of an ordinary classifier's logits; a few-shot model has none of its own

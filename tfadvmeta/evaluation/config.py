@@ -21,7 +21,8 @@ SUPPORT_ATTACKS = ("worst", "none", "fgsm", "pgd", "square")
 DEFAULT_EPSILON = {"linf": 8 / 255, "l2": 0.5}
 USUAL_WAYS, USUAL_SHOTS, USUAL_QUERIES = 5, 5, 15
 LARGE_IMAGE = 48  # pixels a side; beyond it, defaults and samples shrink
-PHOTO, PHOTO_QUERIES = 128, 3  # Beyond this side, an attacked episode has so many queries a class.
+COSTLY_IMAGE = 128  # pixels a side; beyond it, attacks and the analysis meet fewer queries
+COSTLY_QUERIES = 3  # of each class, in an attacked episode of such images
 MOST_EPSILONS = 50
 MOST_EPISODE_PIXELS = 50_000_000  # 600 MB of float32, of which an attack holds several copies
 FEWEST_EPISODES = 4  # by default; their interval is about a fifth as wide as that of two
@@ -85,7 +86,7 @@ class EvaluateConfig(ForeignConfig, frozen=True):
     ways: int | None = _count("The number of classes in an episode: 5, or what fits a folder.", 1000, low=2, main=True)
     shots: int | None = _count("The number of support images a class: 5, or what fits a folder.", 1000, main=True)
     queries: int | None = _count(
-        "The number of query images a class: 15, 3 for attacks above 128 px, or what fits.", 1000
+        "The number of query images a class: 15, or 3 under attack above 128 px, or what fits a folder.", 1000
     )
     images: int | None = _count(
         "The number of images to test an ordinary classifier or --support on: by default 1,000, or all with no attack.",
@@ -182,10 +183,10 @@ class EvaluateConfig(ForeignConfig, frozen=True):
         return self.ways or USUAL_WAYS
 
     def query_count(self, image_size: int) -> int:
-        """An attack on photos meets few queries an episode, since more episodes narrow the interval more."""
+        """Returns the queries a class. An attack on large images meets few, so that there is time for many episodes."""
         if self.queries or self.protocol:
             return self.queries or PAPER_TESTS[str(self.protocol)].queries
-        return PHOTO_QUERIES if image_size > PHOTO and self.attack != "none" else USUAL_QUERIES
+        return COSTLY_QUERIES if image_size > COSTLY_IMAGE and self.attack != "none" else USUAL_QUERIES
 
     def usual_epsilon(self, trained_epsilon: float | None) -> float:
         return trained_epsilon if trained_epsilon and self.norm == "linf" else DEFAULT_EPSILON[self.norm]

@@ -10,7 +10,7 @@ from scipy import special
 
 from tfadvmeta import __version__
 from tfadvmeta.classifier import ModelInfo
-from tfadvmeta.evaluation.config import ENSEMBLES, LARGE_IMAGE, EvaluateConfig
+from tfadvmeta.evaluation.config import COSTLY_IMAGE, ENSEMBLES, LARGE_IMAGE, EvaluateConfig
 from tfadvmeta.evaluation.journal import EpisodeRecord, Journal
 from tfadvmeta.evaluation.result import FORMAT_VERSION, AttackRecord, DatasetResult, Protocol
 from tfadvmeta.evaluation.robustness.checks import CheckedModel, clean_checks, masking_check, worst_checks
@@ -25,7 +25,6 @@ from tfadvmeta.models.likely_cause import likely_cause
 
 BACKWARD_COST = 2.5  # of a forward and backward pass, in forward passes
 ANALYSED_QUERIES = 300  # four usual episodes
-COSTLY_IMAGE = 128  # pixels a side
 
 
 class Evaluator(CheckedModel):
@@ -71,9 +70,8 @@ class Evaluator(CheckedModel):
         on_queries = right * queries * sum(stage.passes for stage in self.plan.stages)
         passes = {"queries": on_queries, "support": 70 * images, "both": 50 * images + 1.5 * on_queries}[config.target]
         # The checks and the analysis cost about as much as `worst` does on so many queries.
-        extra_queries = 150 * config.checks / (
-            3 if self.test_set.image_size > LARGE_IMAGE else 1
-        ) + 3 * self.analysed_queries() * bool(config.analysis or config.report)
+        for_checks = 150 * config.checks / (3 if self.test_set.image_size > LARGE_IMAGE else 1)
+        extra_queries = for_checks + 3 * self.analysed_queries() * bool(config.analysis or config.report)
         extra = right * extra_queries * sum(stage.passes for stage in make_plan(config, attack="worst").stages)
         extra *= bool(self.epsilons)
         return forward * (episodes * images + BACKWARD_COST * (episodes * passes * len(self.epsilons) + extra))
@@ -147,7 +145,7 @@ class Evaluator(CheckedModel):
             check = masking_check(self.plan.attack, weak, strong, queries, epsilon)
             final += [] if check.code in self.failed() else [check]
         checks = self.with_final(final)
-        if not (collapsed := checks.get("collapsed", Check("", True, "", ""))).passed:
+        if (collapsed := checks.get("collapsed")) and not collapsed.passed:
             first = self.test_set[0]
             cause = likely_cause(self.target_model.classifier, first.query_images, first.query_labels)
             checks["collapsed"] = collapsed._replace(meaning=f"{collapsed.meaning} {cause}".strip())

@@ -47,14 +47,12 @@ class Ridge(ScaledLearner):
         rows, targets = tf.gather(support.embedding, chosen), tf.gather(members, chosen)
         share = tf.cast(tf.shape(rows)[1] / tf.shape(members)[0], rows.dtype)  # a round's, of the rows and the penalty
         penalty = share * self.penalty(support.embedding, members)
-        if (
-            (support.embedding.shape[0] or 0) > MOST_DUAL_ROWS > rows.shape[-1]
-        ):  # the same kernel, from a smaller system
-            kernels = _solve(
-                tf.matmul(rows, rows, transpose_a=True), penalty, tf.matmul(rows, targets, transpose_a=True)
-            )
+        many_rows = (support.embedding.shape[0] or 0) > MOST_DUAL_ROWS > rows.shape[-1]
+        if many_rows:  # The same kernel then comes from a smaller system.
+            gram = tf.matmul(rows, rows, transpose_a=True)
+            kernels = solve_ridge(gram, penalty, tf.matmul(rows, targets, transpose_a=True))
         else:
-            duals = _solve(tf.matmul(rows, rows, transpose_b=True), penalty, targets)
+            duals = solve_ridge(tf.matmul(rows, rows, transpose_b=True), penalty, targets)
             kernels = tf.matmul(rows, duals, transpose_a=True)
         kernel = tf.reduce_mean(kernels, 0)
         return [shrunk(self.scale * kernel, reliability(support.embedding, members))]
@@ -81,7 +79,8 @@ class DampedRidge(Ridge):
         return growth * tf.maximum(variance, 1e-4 * square + 1e-12)  # Images that are all alike have no variance.
 
 
-def _solve(gram: tf.Tensor, penalty: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+def solve_ridge(gram: tf.Tensor, penalty: tf.Tensor | float, targets: tf.Tensor) -> tf.Tensor:
+    """Returns (gram + penalty · I)⁻¹ targets."""
     factor = tf.linalg.cholesky(gram + penalty * tf.eye(tf.shape(gram)[-1], dtype=gram.dtype))
     return tf.linalg.cholesky_solve(factor, targets)  # `solve` would raise on NaN
 

@@ -90,7 +90,10 @@ def _taking(shape: Any, network: ForeignNetwork) -> ForeignNetwork:
 def as_model(
     network: ForeignNetwork, flags: ForeignConfig, head: str | None, image_size: int | None, few_shot: bool = False
 ) -> tuple[Classifier, ModelInfo]:
-    """It gets a few-shot head, by default cosine, if one is asked for or it returns more than a vector an image."""
+    """Returns the network as a classifier, or under a few-shot head, which is cosine by default.
+
+    It gets a head if one is asked for, or if it returns more than one vector for an image.
+    """
     info, channels = network.info, 1 if network.grey else 3
     if not (size := image_size or info.image_size):
         raise UserError(f"--image_size is required: {info.name} does not say what size its images have")

@@ -9,8 +9,12 @@ from tfadvmeta.evaluation.result import Accuracy, DatasetResult, ModelRecord, Th
 
 NORMS = {"linf": "L-infinity", "l2": "L2"}
 TARGETS = {"queries": "the queries", "support": "the support set", "both": "the support set and the queries"}
-_INTERVALS = {"episodes": "episodes", "images": "images", "reused images": "images and episodes"}
-_INTERVALS["left-out images"] = "images that were left out in turn"
+_INTERVALS = {
+    "episodes": "episodes",
+    "images": "images",
+    "reused images": "images and episodes",
+    "left-out images": "images that were left out in turn",
+}
 
 
 def format_epsilon(epsilon: float) -> str:

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tfadvmeta.learners.closed_form import solve_ridge
+
 ANSWERED_SHARE = 0.95  # of the images of known classes, whose novelty is then at most 1
 # The background weighs as much as this many images. It and the penalty were chosen on validation photos.
 BACKGROUND_IMAGES, PENALTY = 100, 0.5
@@ -22,15 +24,17 @@ class Novelty(NamedTuple):
 
     @classmethod
     def fit(cls, vectors: tf.Tensor, members: tf.Tensor, kernel: tf.Tensor, background: np.ndarray | None) -> "Novelty":
-        """`kernel` is a ridge head's. It serves where the encoder has no `background` of other images."""
+        """Fits the summaries to the support set's `vectors` and one-hot labels `members`.
+
+        The score comes from a regression against the encoder's `background`, or else from a ridge head's `kernel`.
+        """
         units = tf.math.l2_normalize(vectors, -1)
         sums = tf.matmul(units, members, transpose_a=True)
         if background is None:
             kernel *= tf.reduce_mean(tf.norm(vectors, axis=-1))
         else:  # The background's images join the regression as members of no class.
-            prior = BACKGROUND_IMAGES * background + PENALTY * np.eye(len(background), dtype=np.float32)
-            factor = tf.linalg.cholesky(tf.matmul(units, units, transpose_a=True) + prior)
-            kernel = tf.linalg.cholesky_solve(factor, sums)
+            gram = tf.matmul(units, units, transpose_a=True) + BACKGROUND_IMAGES * background
+            kernel = solve_ridge(gram, PENALTY, sums)
             kernel = 2 * kernel + 0.75 * tf.reduce_sum(kernel, 1, keepdims=True)  # The sum says "one of these".
         return cls(tf.math.l2_normalize(sums, 0), kernel, tf.ones((), vectors.dtype))
 

@@ -62,7 +62,7 @@ def judge(parts: RunParts, loop: Loop, trial: Loop, kept: np.ndarray, held: np.n
 
 
 def _right_answers(validator: Validator, batches: ImageBatches, cluster: Cluster) -> np.ndarray:
-    """Returns their number on the clean images, and under attack."""
+    """Returns the number of right answers on the clean images, and under attack."""
     result = validate_together(cluster, [validator], len(batches), len(batches))
     return np.rint(np.multiply([result.clean, result.robust], batches.total))
 

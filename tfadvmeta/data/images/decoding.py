@@ -150,7 +150,7 @@ def decode_image(
 
 
 def resized(image: Image.Image, size: int, extent: Extent | None = None, crop: bool = False) -> np.ndarray:
-    """Squashes the image into a square, or with `crop` its middle.
+    """Resizes the whole image to a square, or with `crop` only its central square.
 
     Antialiased bilinear has no negative weights, so a change within epsilon stays within epsilon.
     """

@@ -31,7 +31,7 @@ def build_test_sets(
     if size := sizes.get(corruptions.NAME):  # which is always evaluated alone
         versions = corruptions.load_corrupted(data_dir=data_dir, image_size=size)
         count = config.image_count(size, len(next(iter(versions.values())).labels), corrupted=True)
-        return [(_noting_size(CorruptionTestSet(versions, info, config.seed, count), config.images), [])]
+        return [(CorruptionTestSet(versions, info, config.seed, count).noting_size(config.images), [])]
     request = Request(data_dir, config.split, config.way_count(), config.allow_overlap)
     selections = {name: select_images(name, size, info, request) for name, size in sizes.items()}
     if not info.class_names:
@@ -46,7 +46,7 @@ def build_test_sets(
         image_set = chosen.image_set.only(chosen.usable)
         if info.class_names:
             count = config.image_count(sizes[name], int(chosen.usable.sum()))
-            test_set = _noting_size(ImageTestSet(image_set, info, config.seed, count), config.images)
+            test_set: TestSet = ImageTestSet(image_set, info, config.seed, count).noting_size(config.images)
         elif name in owned:
             test_set = OwnImagesTestSet(image_set, shape, config.seed, episodes)
             test_set.remarks += _describe_shape(shape, usual, free, owned[name])
@@ -71,13 +71,6 @@ def _refuse_other_kind_of_test(datasets: Collection[str], info: ModelInfo, confi
         raise UserError(f"--dataset={corruptions.NAME} is for ordinary classifiers, which finetune makes")
     if corruptions.NAME in datasets and config.split not in (None, "test"):
         raise UserError(f"--split={config.split}: {corruptions.NAME} has only test images")
-
-
-def _noting_size(test_set: ImageTestSet, images_asked: int | None) -> TestSet:
-    tested, usable = test_set.tasks.per_pass, test_set.image_set.usable.sum()
-    if tested < usable and not images_asked:
-        test_set.remarks.append(f"Tested {tested:,} of the {usable:,} images; --images takes more.")
-    return test_set
 
 
 def _drop_lone_images(chosen: Selection) -> dict[str, int]:

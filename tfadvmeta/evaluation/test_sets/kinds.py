@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -154,6 +154,13 @@ class ImageTestSet(TestSet):
                 f"matched by their exact names, and the model's are {first_few(info.class_names)}"
             )
         self.tasks = ImageBatches(relabelled, IMAGES_PER_TASK, seed, images, versions)
+
+    def noting_size(self, images_asked: int | None) -> Self:
+        """Adds a remark if only some of the images are tested and no flag asked for that. Returns the test set."""
+        tested, usable = self.tasks.per_pass, self.image_set.usable.sum()
+        if tested < usable and not images_asked:
+            self.remarks.append(f"Tested {tested:,} of the {usable:,} images; --images takes more.")
+        return self
 
     def __len__(self) -> int:
         return len(self.tasks)

@@ -49,8 +49,7 @@ class PhotoTestSet(ImageTestSet):
         starts = np.union1d(np.flatnonzero(np.diff(self._folds[rows])) + 1, range(0, count, IMAGES_PER_TASK))
         self._rows = np.split(rows, starts[1:])
         self.remarks += chosen.remarks
-        if count < usable and not config.images:
-            self.remarks.append(f"Tested {count:,} of the {usable:,} images; --images takes more.")
+        self.noting_size(config.images)
 
     def __len__(self) -> int:
         return len(self._rows)

@@ -36,7 +36,7 @@ def check_destination(path: Path, format: str) -> None:
 
 
 def write_portable(adapted: AdaptedModel, record: str, path: Path, format: str) -> None:
-    """An earlier export stays until the new one has given the model's scores."""
+    """Writes the file. An earlier export stays until the new one has given the model's scores."""
     info = adapted.info
     facts = {"class_names": info.class_names, "image_size": info.image_size, "crop": info.crop}
     # The escape of a name's undecodable byte is valid JSON.
