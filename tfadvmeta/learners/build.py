@@ -54,7 +54,7 @@ def learner_on(encoder: Encoder, config: ModelConfig, classes: int = 0) -> Learn
     if config.learner == "linear":
         return Linear(encoder, classes or config.ways, config.seed)
     if config.learner not in GRADIENT_LEARNERS:
-        return head_on(encoder, str(config.learner), config.transductive, config.neighbours)
+        return head_on(encoder, str(config.learner), config)
     return Maml(
         encoder,
         config.ways,
@@ -69,10 +69,11 @@ def learner_on(encoder: Encoder, config: ModelConfig, classes: int = 0) -> Learn
     )
 
 
-def head_on(encoder: Encoder, head: str, transductive: bool = False, neighbours: int = 3) -> Learner:
-    """Puts one of `HEADS`, which need no training, on any encoder."""
+def head_on(encoder: Encoder, head: str, config: ModelConfig | None = None) -> Learner:
+    """Puts one of `HEADS`, which need no training, on any encoder. `config` has the head's own settings."""
+    config = config or ModelConfig()
     if head not in HEADS:
         raise UserError(f"--head={head}: choose from {', '.join(HEADS)}, which need no training")
     if head == "dn4":
-        return DN4(encoder, neighbours, transductive)
-    return _CLOSED_FORM[head](encoder, transductive)
+        return DN4(encoder, config.neighbours, config.transductive, config.logit_scale)
+    return _CLOSED_FORM[head](encoder, config.transductive)

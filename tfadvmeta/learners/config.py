@@ -35,6 +35,9 @@ class ModelConfig(Settings, frozen=True):
     )
     ways: int = setting(5, "The number of classes in an episode.", low=2, high=1000)
     neighbours: int = setting(3, "The number of nearest descriptors that DN4 sums.", low=1, high=32)
+    logit_scale: float | None = setting(
+        None, "DN4's logit is this times the mean of its cosines. By default it is their sum.", low=0.01, high=1e6
+    )
     inner_rate: float = setting(0.01, "The learning rate of MAML's inner steps. Meta-SGD starts from it.", low=0)
     inner_steps: int = setting(1, "The number of MAML's inner steps in training.", low=1, high=100)
     test_inner_steps: int | None = setting(

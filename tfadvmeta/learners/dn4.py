@@ -11,9 +11,13 @@ from tfadvmeta.learners.neighbours import nearest
 
 
 class DN4(MetricLearner):
-    def __init__(self, encoder: Encoder, neighbours: int = 3, transductive: bool = False) -> None:
+    """With a `scale`, a logit is that times the cosines' mean, and so does not grow with the image."""
+
+    def __init__(
+        self, encoder: Encoder, neighbours: int = 3, transductive: bool = False, scale: float | None = None
+    ) -> None:
         super().__init__(encoder, transductive)
-        self.neighbours = neighbours
+        self.neighbours, self.scale = neighbours, scale
 
     def fit_head(self, support: Features, members: tf.Tensor) -> Tensors:
         """Returns pools of unit descriptors [pools, size, channels], each pool's class, and each class's reliability.
@@ -46,7 +50,11 @@ class DN4(MetricLearner):
         sums = fused(_summed_winners, pools, winners, sized_by=queries)
         by_pool = fused(_summed_products, queries, sums)
         logits = tf.transpose(tf.math.unsorted_segment_mean(tf.transpose(by_pool), owners, tf.size(reliabilities)))
-        return tf.ensure_shape(shrunk(logits, reliabilities), [descriptors.shape[0], reliabilities.shape[0]])
+        logits = self.scaled(shrunk(logits, reliabilities), descriptors.shape[1])
+        return tf.ensure_shape(logits, [descriptors.shape[0], reliabilities.shape[0]])
+
+    def scaled(self, sums: tf.Tensor, positions: int) -> tf.Tensor:
+        return sums if self.scale is None else sums * (self.scale / (positions * self.neighbours))
 
 
 def _summed_winners(pools: tf.Tensor, winners: tf.Tensor) -> tf.Tensor:

@@ -110,7 +110,7 @@ def load_learner(
         settings = read_json(run_record, FORMAT_VERSION).get("config", {})
         info = dataclasses.replace(info, dataset=settings.get("dataset"), data_dir=settings.get("data_dir"))
     if head and head != architecture.learner:
-        learner = head_on(learner.encoder, head, architecture.transductive, architecture.neighbours)
+        learner = head_on(learner.encoder, head, architecture)
         info = dataclasses.replace(info, class_names=(), calibration=None)
     learner.info, learner.head_may_change = info, not head
     return learner, describe_learner(learner)

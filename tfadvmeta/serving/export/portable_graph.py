@@ -19,7 +19,7 @@ def portable_graph(adapted: AdaptedModel, size: int) -> Any:
     """Returns a `tf.function` with the SavedModel's outputs of floats, and `logits`, whose softmax is `scores`."""
     model = adapted.model
     if isinstance(model, DN4):
-        model = _PlainDN4(model.encoder, model.neighbours)
+        model = _PlainDN4(model.encoder, model.neighbours, scale=model.scale)
     # Copies of support images are known by hashes of strings, which these formats lack.
     *_, answer = fixed_answers(dataclasses.replace(adapted, model=model, copies=None))
 
@@ -44,4 +44,4 @@ class _PlainDN4(DN4):
         largest = tf.math.top_k(tf.reshape(cosines, [-1, size]), self.neighbours).values
         by_pool = tf.reduce_sum(tf.reshape(largest, [-1, positions, count, self.neighbours]), [1, 3])
         members = tf.one_hot(owners, reliabilities.shape[0])
-        return shrunk(by_pool @ (members / tf.reduce_sum(members, 0)), reliabilities)
+        return self.scaled(shrunk(by_pool @ (members / tf.reduce_sum(members, 0)), reliabilities), positions)
