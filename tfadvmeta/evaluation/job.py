@@ -19,6 +19,7 @@ from tfadvmeta.evaluation.analysis import analyse
 from tfadvmeta.evaluation.config import EvaluateConfig
 from tfadvmeta.evaluation.evaluator import Evaluator
 from tfadvmeta.evaluation.journal import Journal
+from tfadvmeta.evaluation.origin import origin_of
 from tfadvmeta.evaluation.result import FORMAT_VERSION, Result
 from tfadvmeta.evaluation.robustness.inspection import Check, inspect
 from tfadvmeta.evaluation.robustness.verdicts import withheld
@@ -81,12 +82,13 @@ def _conclude(evaluators: list[Evaluator], journals: list[Journal], config: Eval
         if config.analysis or config.report:
             say(config, f"Analysing {datasets[-1]['name']}: curves, loss surfaces, CKA and the gallery")
             datasets[-1]["analysis"] = analyse(evaluator, datasets[-1])
+    origin = origin_of(config.model, info.name)
     result: Result = {
         "format_version": FORMAT_VERSION,
         "tfadvmeta_version": __version__,
         "date": datetime.date.today().isoformat(),
         "model": {
-            "name": info.name,
+            "name": origin.name,
             "source": config.model and public_name(config.model),
             "method": info.method,
             "dataset": info.dataset and public_name(info.dataset),
@@ -94,6 +96,8 @@ def _conclude(evaluators: list[Evaluator], journals: list[Journal], config: Eval
             "step": info.step,
             "fingerprint": info.fingerprint,
             "head": info.head if config.support else config.head,
+            "seed": origin.seed,
+            "recipe": origin.recipe,
         },
         **summaries.average(datasets),
         "seconds": round(time.perf_counter() - started, 1),

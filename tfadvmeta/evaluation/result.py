@@ -61,6 +61,8 @@ class ModelRecord(TypedDict):
     step: int | None
     fingerprint: str | None
     head: NotRequired[str | None]  # --head, where it replaced the run's own; with --support, the head in use
+    seed: NotRequired[int | None]  # of its training
+    recipe: NotRequired[str | None]  # a digest of its training's other settings; runs that share it differ only by seed
 
 
 class Sampling(TypedDict):
