@@ -4,6 +4,7 @@ Import this before TensorFlow, or call `tfadvmeta.runtime.start()` first, to get
 """
 
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ import keras
 from tfadvmeta import cluster
 from tfadvmeta.classifier import Classifier, ModelInfo
 from tfadvmeta.common.flagfiles import preset_settings
+from tfadvmeta.common.settings import is_list, listed_values
 from tfadvmeta.encoders.keras_models import describe_network
 from tfadvmeta.errors import UserError
 from tfadvmeta.evaluation.config import EvaluateConfig
@@ -41,17 +43,24 @@ from tfadvmeta.serving.job import make_predictor
 from tfadvmeta.serving.predictor import Prediction, Predictor
 from tfadvmeta.serving.reading import Images
 from tfadvmeta.serving.support import SupportSource
+from tfadvmeta.sweeps.evaluation import evaluate_sweep, is_sweep
+from tfadvmeta.sweeps.plan import plan_evaluation, plan_training
+from tfadvmeta.sweeps.training import run_plan
 from tfadvmeta.training.config import TrainConfig
 from tfadvmeta.training.finetune_config import FinetuneConfig
 from tfadvmeta.training.finetuning import run_finetuning
-from tfadvmeta.training.job import run_training
 from tfadvmeta.training.loop import Progress
 
 
-def train(preset: str | None = None, *, config: TrainConfig | None = None, **settings: Any) -> Progress:
-    """Trains or resumes a run. `backbone` may be any Keras model from images in [0, 1] to features."""
+def train(preset: str | Sequence[str] | None = None, *, config: TrainConfig | None = None, **settings: Any) -> Any:
+    """Trains or resumes a run, and returns its `Progress`. `backbone` may be a Keras model from images to features.
+
+    Lists for `preset`, `method` or `seed` make a sweep, which returns each finished run's under "NAME/seed_N".
+    """
     network = settings.pop("backbone") if isinstance(settings.get("backbone"), keras.Model) else None
-    return run_training(TrainConfig.of(config, (preset_settings(preset) if preset else {}) | settings), network)
+    names = listed_values("preset", preset or "")
+    presets = {name: (preset_settings(name) if name else {}) | settings for name in names}
+    return run_plan(plan_training(presets, is_list(preset), config), network)
 
 
 def finetune(model: str | Path | None = None, *, config: FinetuneConfig | None = None, **settings: Any) -> Progress:
@@ -85,18 +94,31 @@ def evaluate(
     info: ModelInfo | None = None,
     config: EvaluateConfig | None = None,
     **settings: Any,
-) -> Result:
+) -> Any:
     """Measures the clean and robust accuracy of what `--model` takes, or of a model given as an object.
 
     That is a `Classifier`, a function `classify(support_images, support_labels, query_images)`, a Keras model
     or a `torch.nn.Module`.
     `models.foreign.as_classifier` describes `gradient`. `info` names a model that is not given by its path.
+    It returns a `Result`, or a list of them for a sweep or a list of `shots`.
     """
-    if model is None or isinstance(model, str | Path):
-        config = EvaluateConfig.of(config, settings | ({"model": model} if model else {}))
+    if isinstance(model, str | Path):
+        model, settings = None, settings | ({"model": model} if model else {})
+    configs, has_lists = plan_evaluation(settings, config)
+    results: list[Result] = []
+    if model is None and is_sweep(configs[0].model):
+        evaluate_sweep(configs, lambda _, result: results.append(result))
+        return results
+    results = [_evaluate(model, gradient, info, each) for each in configs]
+    for result in results:
+        require_robust(result, configs[0].require_robust)
+    return results if has_lists else results[0]
+
+
+def _evaluate(model: Any, gradient: Gradient | None, info: ModelInfo | None, config: EvaluateConfig) -> Result:
+    if model is None:
         result = run_evaluation(config, with_support=prepare)
     else:
-        config = EvaluateConfig.of(config, settings)
         given, (model, info) = model, from_object(model, config, config.head, config.image_size, info)
         if model is not given:  # It has its head now.
             config = config.replace(head=None)
@@ -105,7 +127,6 @@ def evaluate(
         result = run_evaluation(config, as_classifier(model, gradient), info, prepare)
     if config.report and cluster.join().is_chief:
         write_report(result, config.report)
-    require_robust(result, config.require_robust)
     return result
 
 

@@ -3,3 +3,7 @@
 
 class UserError(ValueError):
     """Bad input. The message names the file or flag, and the cause."""
+
+
+class MissingBenchmark(UserError):
+    """A benchmark is not where it was looked for. The message says where to get it."""

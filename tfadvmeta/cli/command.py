@@ -1,9 +1,7 @@
 """Runs a job from the command line: one flag for each field of its settings, and errors as one line."""
 
-import io
 import os
 import sys
-import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,6 +10,7 @@ from absl import flags
 
 from tfadvmeta.cli.help import help_text
 from tfadvmeta.common import flagfiles
+from tfadvmeta.common.console import os_errors_as_user_errors, set_up_output
 from tfadvmeta.common.outputs import check_outputs
 from tfadvmeta.common.settings import Settings, unknown_setting
 from tfadvmeta.errors import UserError
@@ -21,6 +20,11 @@ S = TypeVar("S", bound=Settings)
 
 def parse(kind: type[S], arguments: Sequence[str], positional: str | None = None) -> S:
     """Returns the settings that the arguments give. Those that are not flags go to the field `positional`."""
+    return kind(**read_flags(kind, arguments, positional))
+
+
+def read_flags(kind: type[Settings], arguments: Sequence[str], positional: str | None = None) -> dict[str, Any]:
+    """Returns the flags that are given, with their values still unchecked."""
     values = flags.FlagValues()
     values.set_gnu_getopt()
     for name, field in kind.model_fields.items():
@@ -38,41 +42,36 @@ def parse(kind: type[S], arguments: Sequence[str], positional: str | None = None
         raise UserError(f"unexpected argument {rest[0]!r}; flags are written --name=value")
     if rest and positional:
         given[positional] = rest
-    config = kind(**given)
-    files = {name: given[name] for name in ("output", "report", "figure") if Path(given.get(name) or "").is_file()}
+    files = {name: given[name] for name in ("output", "report", "figure") if os.path.isfile(given.get(name) or "")}  # noqa: PTH113
     check_outputs(files if read else {}, read)  # the jobs check their other inputs
-    return config
+    return given
 
 
 def run(
     kind: type[S],
-    job: Callable[[S], Any],
+    job: Callable[[Any], Any],
     usage: str,
     arguments: Sequence[str] | None,
     positional: str | None = None,
     appendix: Callable[[bool], str] = lambda full: "",
+    read: Callable[[Sequence[str]], Any] | None = None,
 ) -> int:
-    """Returns the exit status. `appendix` gives the end of the help."""
+    """Returns the exit status. `appendix` gives the end of the help. `read` stands in for `parse`."""
     arguments = sys.argv[1:] if arguments is None else arguments
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show must not end a run
-    warnings.filterwarnings("ignore", module=r"PIL\.")  # what matters of an image is reported as an error
-    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    set_up_output()
     try:
-        if {"-h", "--help", "--helpfull"} & set(arguments):
-            full = "--helpfull" in arguments
-            print(help_text(kind, usage, full) + appendix(full))
-        else:
-            job(parse(kind, arguments, positional))
-        sys.stdout.flush()
+        with os_errors_as_user_errors():
+            if {"-h", "--help", "--helpfull"} & set(arguments):
+                full = "--helpfull" in arguments
+                print(help_text(kind, usage, full) + appendix(full))
+            else:
+                job(read(arguments) if read else parse(kind, arguments, positional))
+            sys.stdout.flush()
     except BrokenPipeError:  # the reader has had enough, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush would fail again
         return 141  # as shells report SIGPIPE
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
-        return 1
-    except OSError as error:
-        print(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)

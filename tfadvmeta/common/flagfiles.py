@@ -3,11 +3,13 @@
 absl's own reader keeps quotes and byte-order marks, and looks for a nested file in the working directory.
 """
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tfadvmeta.common.files import check_path, read_text
+from tfadvmeta.common.settings import is_list, listed_values
 from tfadvmeta.errors import UserError
 
 PRESETS = Path(__file__).parents[1] / "presets"
@@ -33,6 +35,38 @@ def preset_settings(name: str) -> dict[str, str]:
     return {name: value if equals else "true" for name, equals, value in flags}
 
 
+def alternatives(arguments: Sequence[str]) -> tuple[dict[str, list[str]], bool]:
+    """Returns the arguments once for each of a list of presets or flagfiles, and whether there is such a list.
+
+    They come under that preset's or file's name. Without a list, it is the name of the last one, or empty.
+    """
+    files, direct = _separated(arguments)
+    lists = [index for index, (_, value) in enumerate(files) if is_list(value) and not os.path.isfile(value)]  # noqa: PTH113
+    if len(lists) > 1:
+        raise UserError("only one --preset or --flagfile may be a list")
+    if not lists:
+        return {Path(files[-1][1]).stem if files else "": list(arguments)}, False
+    (index,), found = lists, {}
+    flag, values = files[index]
+    for value in dict.fromkeys(listed_values(flag.removeprefix("--"), values)):
+        if (name := Path(value).stem) in found:
+            raise UserError(f"{flag}={values}: two are called {name}, and a sweep names its runs after them")
+        found[name] = [*map("=".join, [*files[:index], (flag, value), *files[index + 1 :]]), *direct]
+    return found, True
+
+
+def _separated(arguments: Sequence[str]) -> tuple[list[tuple[str, str]], list[str]]:
+    """Returns each `--flagfile` and `--preset` with its value, and the other arguments."""
+    remaining, files, direct = iter(arguments), [], []
+    for argument in remaining:
+        name, equals, value = argument.partition("=")
+        if name in ("--flagfile", "--preset"):
+            files.append((name, value if equals else next(remaining, "")))
+        else:
+            direct.append(argument)
+    return files, direct
+
+
 def expand(
     arguments: Sequence[str], folder: Path = Path(), parents: tuple[Path, ...] = (), read: list[Path] | None = None
 ) -> Iterator[str]:
@@ -40,13 +74,8 @@ def expand(
 
     The files are added to `read`.
     """
-    remaining, direct = iter(arguments), []
-    for argument in remaining:
-        name, equals, value = argument.partition("=")
-        if name not in ("--flagfile", "--preset"):
-            direct.append(argument)
-            continue
-        value = value if equals else next(remaining, "")
+    files, direct = _separated(arguments)
+    for name, value in files:
         if name == "--preset" and value not in preset_names():
             raise UserError(f"--preset={value}: choose from {', '.join(preset_names())}")
         check_path(value if value.startswith("~") else folder / value, "flagfile")

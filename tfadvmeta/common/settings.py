@@ -63,7 +63,7 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=Fa
             unset = type(None) in typing.get_args(field.annotation) and value in (None, "")
             return None if unset else _read_one(name, value, field)
         if isinstance(value, str):
-            value = [item.strip() for item in value.split(",") if item.strip()]
+            value = _split(value)
         return [_read_one(name, item, field) for item in (value if isinstance(value, Collection) else [value])]
 
     @classmethod
@@ -78,6 +78,24 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=Fa
         for name in names:
             if not getattr(self, name):
                 raise UserError(f"--{name} is required")
+
+
+def is_list(value: Any) -> bool:
+    """Tells whether a setting that usually has one value was given a list, as a collection or with commas."""
+    return "," in value if isinstance(value, str) else isinstance(value, Collection)
+
+
+def listed_values(name: str, value: Any) -> list[Any]:
+    """Returns the values of such a setting, which may be just one."""
+    if not is_list(value):
+        return [value]
+    if not (values := _split(value) if isinstance(value, str) else list(value)):
+        raise UserError(f"--{name}: the list is empty")
+    return values
+
+
+def _split(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
 
 
 def unknown_setting(name: str, known: Iterable[str]) -> UserError:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tfadvmeta import __version__
 from tfadvmeta.classifier import Classifier, ModelInfo
-from tfadvmeta.cluster.workers import join
+from tfadvmeta.cluster.workers import Cluster, join
 from tfadvmeta.common.files import public_name, write_text
 from tfadvmeta.common.outputs import check_outputs
 from tfadvmeta.data.sources import default_image_size
@@ -42,13 +42,14 @@ def run_evaluation(
     model: Classifier | None = None,
     info: ModelInfo | None = None,
     with_support: Callable[[Classifier, ModelInfo, EvaluateConfig], Prepared] | None = None,
+    cluster: Cluster | None = None,
 ) -> Result:
     """Evaluates `model`, described by `info`, or else `config.model`. `with_support` adapts it to `config.support`.
 
     Every worker of a cluster gets the result, and the chief writes `config.output`.
     """
     started = time.perf_counter()
-    with join() as cluster:
+    with cluster or join() as cluster:
         if not cluster.is_chief:
             config = config.replace(progress=False)
         if model is None:
@@ -68,7 +69,7 @@ def run_evaluation(
             assert with_support
             prepared = cluster.in_parallel([functools.partial(with_support, *each, config) for each in models])
         else:
-            test_sets = _test_sets(*models[0], config)
+            test_sets = chosen_test_sets(*models[0], config)
             prepared = [Prepared(*each, test_sets) for each in models]
         replicas = cluster.in_parallel([functools.partial(_evaluators, *each, config) for each in prepared])
         journals = run_episodes(replicas, config, cluster)
@@ -116,7 +117,7 @@ def _data_places(info: ModelInfo, config: EvaluateConfig) -> list[str | Path | N
     return [*names, *(Path(data_dir or ".", name) for name in names if name), data_dir, config.support]
 
 
-def _test_sets(model: Classifier, info: ModelInfo, config: EvaluateConfig) -> list[tuple[TestSet, list[Check]]]:
+def chosen_test_sets(model: Classifier, info: ModelInfo, config: EvaluateConfig) -> list[tuple[TestSet, list[Check]]]:
     """Returns each test set with the checks on its overlap with the training data."""
     names = config.dataset_names() or ((info.dataset,) if info.dataset else ())
     if not names:

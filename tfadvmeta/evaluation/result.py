@@ -249,6 +249,7 @@ class Result(Summary):
     tfadvmeta_version: str
     date: NotRequired[str]  # on which the evaluation ended, such as 2025-01-31
     model: ModelRecord
+    request: NotRequired[str]  # in a sweep: a digest of the model, data and flags, by which it is found again
     seconds: float  # of this run; a resumed evaluation took longer in all
     datasets: Annotated[list[DatasetResult], _NOT_EMPTY]
 

@@ -63,6 +63,7 @@ METHODS = {
         copies_teacher=True,
     ),
 }
+BUILT_IN = dict(METHODS)
 
 # What `--help` says of each.
 SUMMARIES = {

@@ -93,3 +93,4 @@ TERMS = {
     "view_kl": Term(lambda v: kl_divergence(v.attacked.logits, v.other.attacked.logits), between_views=True),
     "contrastive": Term(_contrastive, between_views=True),
 }
+BUILT_IN = dict(TERMS)

@@ -71,7 +71,12 @@ class LoopConfig(StepConfig, frozen=True):
 
 
 class TrainConfig(LoopConfig, ObjectiveConfig, frozen=True):
-    run_dir: str | None = setting(None, "The folder for the run. The same command resumes it.", main=True, path=True)
+    run_dir: str | None = setting(
+        None,
+        "The folder for the run, by default runs/ and the preset's name. The same command resumes it.",
+        main=True,
+        path=True,
+    )
     dataset: str | None = setting(
         None, "The images: a benchmark's name, a folder or a CSV manifest.", main=True, path=True
     )

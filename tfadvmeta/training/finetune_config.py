@@ -25,6 +25,7 @@ class FinetuneConfig(TrainConfig, frozen=True):
     )
     epochs: float = setting(110.0, "The number of passes over the training images.", low=0, high=100_000, main=True)
     steps: int = _changed("steps", default=0, help="The number of optimizer updates, in place of --epochs.", low=0)
+    run_dir: str | None = _changed("run_dir", help="The folder for the run. The same command resumes it.")
     linear_only: bool = _changed("linear_only", main=True)
     unlabelled: str | None = _changed("unlabelled", main=True)
     method: str = _changed("method", default="whole_at", choices=("whole_at", "trades", "noisy_fgsm", "whole_nt"))

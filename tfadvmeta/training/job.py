@@ -30,9 +30,9 @@ from tfadvmeta.training.step import Replica, Stepper
 from tfadvmeta.training.validation import Validator, validate_together
 
 
-def run_training(config: TrainConfig, network: Backbone | None = None) -> Progress:
+def run_training(config: TrainConfig, network: Backbone | None = None, cluster: Cluster | None = None) -> Progress:
     """Trains or resumes a run. `network`, where given, is the backbone, and is copied into the run folder."""
-    with join() as cluster:
+    with cluster or join() as cluster:
         config, network = resolve(config, network)
         with _opened(config, network, cluster) as run:
             loop, finished_before = run.loop, run.loop.finished

@@ -16,15 +16,24 @@ from tfadvmeta.common.files import read_json, remove_scratch_files, write_text
 from tfadvmeta.errors import UserError
 from tfadvmeta.models.checkpoints import FORMAT_VERSION
 from tfadvmeta.models.folder import ModelFolder
+from tfadvmeta.training.config import TrainConfig
 
 # Places may move, since the data is compared by content. The rest do not change what is learned.
 _FREE_SETTINGS = {"run_dir", "dataset", "val_dataset", "unlabelled", "data_dir", "steps", "xla", "quiet"}
 _FREE_SETTINGS |= {"tasks_at_once", "precision", "checkpoint_seconds", "profile"}
+# Code from before a setting existed behaved as its default does, or as these values, which are filled in later.
+_BEFORE_IT_EXISTED = {"attack_moments": "batch", "noise": 0.0, "white": 1.0, "crop": False}
 
 
 def binding_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the settings that stay the same for as long as a run lasts, as JSON gives them back."""
     return {name: value for name, value in json.loads(json.dumps(config)).items() if name not in _FREE_SETTINGS}
+
+
+def _settings_before_they_existed(now: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns what a record that lacks a setting means by that."""
+    defaults = binding_settings({name: field.default for name, field in TrainConfig.model_fields.items()})
+    return defaults | {name: value for name, value in _BEFORE_IT_EXISTED.items() if now[name] is not None}
 
 
 class RunFolder:
@@ -39,6 +48,7 @@ class RunFolder:
         self.trial = self.path / "trial"
         self.summaries = self.path / "tensorboard"
         self.profile = self.path / "profile"
+        self.results = self.path / "results"  # of a run in a sweep
         self._lock = self.path / ".lock"
 
     def best(self, step: int) -> Path:
@@ -63,14 +73,12 @@ class RunFolder:
     def earlier_record(self, config: Mapping[str, Any]) -> dict[str, Any] | None:
         """Returns the record of the run that `config` continues, or None where the folder is new."""
         if not self.record_file.exists():
-            others = {entry for entry in self.path.iterdir() if entry.name[0] != "."} if self.path.exists() else set()
-            # A run that was killed as it began may have written its backbone and no record.
-            if others - ({self.model.backbone} if self._lock.exists() else set()):
-                raise UserError(f"--run_dir={self.path}: it holds other files and no run; choose a new folder")
+            self.require_empty()
             return None
         record = self.read()
-        earlier, now = record["config"], binding_settings(config)
-        changed = {name: value for name, value in now.items() if earlier.get(name, value) != value}
+        now = binding_settings(config)
+        earlier = _settings_before_they_existed(now) | record["config"]
+        changed = {name: value for name, value in now.items() if earlier[name] != value}
         if config["steps"] < earlier["steps"]:
             changed["steps"] = config["steps"]
         if changed:
@@ -78,6 +86,12 @@ class RunFolder:
                 ", ".join(f"--{name} is {earlier[name]} there, {changed[name]} here" for name in changed)
             )
         return record
+
+    def require_empty(self) -> None:
+        others = {entry for entry in self.path.iterdir() if entry.name[0] != "."} if self.path.exists() else set()
+        # A run that was killed as it began may have written its backbone and no record.
+        if others - ({self.model.backbone, self.record_file} if self._lock.exists() else set()):
+            raise UserError(f"--run_dir={self.path}: it holds other files and no run; choose a new folder")
 
     def conflict(self, difference: str) -> UserError:
         return UserError(f"--run_dir={self.path} holds a different run ({difference}); choose a new folder")

@@ -12,14 +12,14 @@ from tfadvmeta.data.layouts.listing import UNSPLIT, Listing, MissingSplit, poole
 from tfadvmeta.data.layouts.packed import why_unread, why_unread_under
 from tfadvmeta.data.layouts.walking import entries, levels, subfolders
 from tfadvmeta.data.splitting import Splits, split_by_image
-from tfadvmeta.errors import UserError
+from tfadvmeta.errors import MissingBenchmark, UserError
 
 
 def find_benchmark(benchmark: Benchmark, split: str, data_dir: Path, by_image: bool) -> Splits:
     """Returns the benchmark's splits by image, or else its one `split` by class."""
     home = data_dir / benchmark.name
     if not data_dir.is_dir():
-        raise UserError(
+        raise MissingBenchmark(
             f"--data_dir={data_dir}: no such folder; create it, then download {benchmark.download} "
             f"and unpack it in {home}"
         )
@@ -49,9 +49,15 @@ def find_benchmark(benchmark: Benchmark, split: str, data_dir: Path, by_image: b
         cause = next(filter(None, causes), "")
     problem = f"{root}: {cause}. For {benchmark.name}," if cause else f"{benchmark.name} is not in {home}:"
     by_hand = f"{problem} download {benchmark.download} and unpack it {f'in {home}' if cause else 'there'}"
+    if not cause:
+        by_hand += f", or set --data_dir to the folder that holds {benchmark.name}"
     if not benchmark.tfds or (root == home and any(home.iterdir())):
-        raise UserError(by_hand)
-    return _from_tfds(benchmark, split, by_image, prepared or prepare(benchmark, by_hand))
+        raise MissingBenchmark(by_hand)
+    try:
+        prepared = prepared or prepare(benchmark, by_hand)
+    except UserError as error:
+        raise MissingBenchmark(error) from None
+    return _from_tfds(benchmark, split, by_image, prepared)
 
 
 def _from_tfds(benchmark: Benchmark, split: str, by_image: bool, prepared: Path) -> Splits:

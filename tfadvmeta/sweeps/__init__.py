@@ -1,0 +1,1 @@
+"""Trains and evaluates every combination of several presets, methods, seeds and shots."""
