@@ -76,8 +76,8 @@ def test_a_fixed_head_refuses_more_ways():
         classify(small_learner(learner="maml")[0], random_episode(ways=4))
 
 
-def head_logits(name, support, labels, queries):
-    learner, _ = small_learner(learner=name)
+def head_logits(name, support, labels, queries, **settings):
+    learner, _ = small_learner(learner=name, **settings)
     support, queries = (Features(tf.cast(x, tf.float32), tf.cast(x[:, 0], tf.float32), []) for x in (support, queries))
     return learner.head_logits(learner.fit_head(support, tf.one_hot(labels, max(labels) + 1)), queries)
 
@@ -99,6 +99,9 @@ def test_heads_follow_their_formulas(positions):
     }
     for name, logits in expected.items():
         np.testing.assert_allclose(head_logits(name, support, labels, queries), logits, atol=1e-5, err_msg=name)
+    mean_cosines = np.stack([np.sort(each)[..., -2:].mean((1, 2)) for each in cosines], 1)
+    scaled = head_logits("dn4", support, labels, queries, logit_scale=40, neighbours=2)
+    np.testing.assert_allclose(scaled, 40 * mean_cosines, atol=1e-4)
 
 
 def test_zero_descriptors_give_finite_logits_and_gradients():

@@ -111,9 +111,10 @@ def test_a_damaged_file_gets_one_line(name, tmp_path):
 @BOTH
 @pytest.mark.parametrize("family", ["dinov2", "convnext", "dn4"])
 def test_a_file_has_the_gradients_of_its_model(name, family, support, tmp_path):
-    model = (
-        small_learner(learner="dn4", encoder_size=12)[0] if family == "dn4" else api.load(TINY / family, image_size=32)
-    )
+    if family == "dn4":
+        model = small_learner(learner="dn4", encoder_size=12, logit_scale=40)[0]
+    else:
+        model = api.load(TINY / family, image_size=32)
     api.export(model, tmp_path / name, support=support)
     size = model.encoder.image_size
     images = tf.constant(np.random.default_rng(0).random((3, size, size, 3), np.float32))
