@@ -1,5 +1,6 @@
 """The jobs as functions. Keyword arguments are the command line's flags; bad input raises `UserError`.
 
+Every function that takes or trains a model also takes `plugin`, a file or a list of files.
 Import this before TensorFlow, or call `tfadvmeta.runtime.start()` first, to get the fast CPU kernels.
 """
 
@@ -33,6 +34,7 @@ from tfadvmeta.models.loading import describe_learner, load_learner, load_model,
 from tfadvmeta.models.names import DEFAULT_MODEL
 from tfadvmeta.models.networks import from_object
 from tfadvmeta.models.torch_modules import is_torch_module
+from tfadvmeta.plugin_files import taking_plugins
 from tfadvmeta.reports.config import CompareConfig
 from tfadvmeta.reports.job import run_comparison, write_report
 from tfadvmeta.serving.assessment import prepare
@@ -52,6 +54,7 @@ from tfadvmeta.training.finetuning import run_finetuning
 from tfadvmeta.training.loop import Progress
 
 
+@taking_plugins
 def train(preset: str | Sequence[str] | None = None, *, config: TrainConfig | None = None, **settings: Any) -> Any:
     """Trains or resumes a run, and returns its `Progress`. `backbone` may be a Keras model from images to features.
 
@@ -63,11 +66,13 @@ def train(preset: str | Sequence[str] | None = None, *, config: TrainConfig | No
     return run_plan(plan_training(presets, is_list(preset), config), network)
 
 
+@taking_plugins
 def finetune(model: str | Path | None = None, *, config: FinetuneConfig | None = None, **settings: Any) -> Progress:
     """Trains a robust ordinary classifier from a run's encoder."""
     return run_finetuning(FinetuneConfig.of(config, settings | ({"model": model} if model else {})))
 
 
+@taking_plugins
 def load(model: str | Path, head: str | None = None, image_size: int | None = None) -> Classifier:
     """Loads what `--model` takes. Use it as `logits(adapt(support_images, support_labels, ways), images)`.
 
@@ -76,6 +81,7 @@ def load(model: str | Path, head: str | None = None, image_size: int | None = No
     return load_model(model, head, image_size)[0]
 
 
+@taking_plugins
 def with_head(encoder: Any, head: str = "prototypes", image_size: int | None = None, **pixels: Any) -> Learner:
     """Puts a few-shot head on a trained Keras or PyTorch encoder, whose weights it shares and never changes.
 
@@ -87,6 +93,7 @@ def with_head(encoder: Any, head: str = "prototypes", image_size: int | None = N
     return head_on(build_encoder(config, encoder, frozen=True), head)
 
 
+@taking_plugins
 def evaluate(
     model: str | Path | Classifier | Classify | None = None,
     *,
@@ -135,6 +142,7 @@ def compare(*results: str | Path, **settings: Any) -> str:
     return run_comparison(CompareConfig.of(None, {"results": results} | settings))
 
 
+@taking_plugins
 def predictor(
     model: str | Path | Learner = DEFAULT_MODEL,
     support: SupportSource | None = None,
@@ -179,6 +187,7 @@ def predict(
     return predictions
 
 
+@taking_plugins
 def export(
     model: str | Path | Learner = DEFAULT_MODEL,
     output: str | Path | None = None,

@@ -7,3 +7,7 @@ class UserError(ValueError):
 
 class MissingBenchmark(UserError):
     """A benchmark is not where it was looked for. The message says where to get it."""
+
+
+class MissingPlugin(UserError):
+    """A model needs a plugin that was not given. The message names its file."""

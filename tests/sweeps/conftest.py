@@ -13,5 +13,5 @@ def data(tmp_path_factory):
 def in_this_process():
     """Spares each run the seconds that a new process takes to import TensorFlow."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(processes, "call_in_new_process", lambda function, argument: function(argument))
+        patch.setattr(processes, "call_in_new_process", lambda function, argument, *_: function(argument))
         yield

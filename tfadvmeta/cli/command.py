@@ -8,12 +8,13 @@ from typing import Any, TypeVar
 
 from absl import flags
 
-from tfadvmeta.cli.help import help_text
+from tfadvmeta.cli.help import help_text, takes_plugins
 from tfadvmeta.common import flagfiles
 from tfadvmeta.common.console import os_errors_as_user_errors, set_up_output
 from tfadvmeta.common.outputs import check_outputs
 from tfadvmeta.common.settings import Settings, unknown_setting
 from tfadvmeta.errors import UserError
+from tfadvmeta.plugin_files import loaded, read_plugins
 
 S = TypeVar("S", bound=Settings)
 
@@ -34,7 +35,7 @@ def read_flags(kind: type[Settings], arguments: Sequence[str], positional: str |
     try:
         rest = values(["tfadvmeta", *flagfiles.expand(arguments, read=read)])[1:]
     except flags.UnrecognizedFlagError as error:
-        raise unknown_setting(error.flagname, [*values, "preset", "flagfile"]) from None
+        raise unknown_setting(error.flagname, {*values, "preset", "flagfile", "plugin"} - {error.flagname}) from None
     except flags.Error as error:
         raise UserError(str(error)) from None
     given = {name: values[name].value for name in values if values[name].present}
@@ -65,7 +66,9 @@ def run(
                 full = "--helpfull" in arguments
                 print(help_text(kind, usage, full) + appendix(full))
             else:
-                job(read(arguments) if read else parse(kind, arguments, positional))
+                plugins, rest = flagfiles.separated(arguments, ["--plugin"] * takes_plugins(kind))
+                with loaded(read_plugins(place for _, place in plugins)):
+                    job(read(rest) if read else parse(kind, rest, positional))
             sys.stdout.flush()
     except BrokenPipeError:  # the reader has had enough, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush would fail again

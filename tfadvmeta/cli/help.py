@@ -8,6 +8,11 @@ from tfadvmeta.common.settings import Settings, declared
 _MOST_CHOICES = 15  # a longer list is described in a table of its own
 
 
+def takes_plugins(kind: type[Settings]) -> bool:
+    """`--plugin` is no setting, so that nothing which stores settings can name a file to execute."""
+    return bool({"model", "method"} & kind.model_fields.keys())
+
+
 def help_text(kind: type[Settings], usage: str, full: bool) -> str:
     """Describes the main flags, or with `full` all of them."""
     rows = {}
@@ -21,6 +26,8 @@ def help_text(kind: type[Settings], usage: str, full: bool) -> str:
         if full or declared(field)["main"]:
             rows[f"--{name}"] = text
     more = len(kind.model_fields) - len(rows)
+    if takes_plugins(kind) and (full or "method" in kind.model_fields):
+        rows["--plugin"] = "A Python file to execute, which registers your own terms, methods, heads and encoders."
     return described(usage.strip() + "\n", rows) + f"\n\n--helpfull lists {more} more flags." * bool(more)
 
 

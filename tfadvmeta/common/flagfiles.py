@@ -3,16 +3,16 @@
 absl's own reader keeps quotes and byte-order marks, and looks for a nested file in the working directory.
 """
 
-import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tfadvmeta.common.files import check_path, read_text
-from tfadvmeta.common.settings import is_list, listed_values
+from tfadvmeta.common.settings import listed_paths
 from tfadvmeta.errors import UserError
 
 PRESETS = Path(__file__).parents[1] / "presets"
+_FILE_FLAGS = ("--flagfile", "--preset")
 _QUOTES = ('""', "''", "“”", "‘’")
 _TAIL = r"(?:\#.*|//\s.*|\\)"  # a comment, or the backslash that continued a shell's line
 _GAP = rf"\s+(?!\s|{_TAIL}$)"
@@ -40,27 +40,27 @@ def alternatives(arguments: Sequence[str]) -> tuple[dict[str, list[str]], bool]:
 
     They come under that preset's or file's name. Without a list, it is the name of the last one, or empty.
     """
-    files, direct = _separated(arguments)
-    lists = [index for index, (_, value) in enumerate(files) if is_list(value) and not os.path.isfile(value)]  # noqa: PTH113
+    files, direct = separated(arguments, _FILE_FLAGS)
+    lists = [index for index, (flag, value) in enumerate(files) if listed_paths(flag[2:], value) != [value]]
     if len(lists) > 1:
         raise UserError("only one --preset or --flagfile may be a list")
     if not lists:
         return {Path(files[-1][1]).stem if files else "": list(arguments)}, False
     (index,), found = lists, {}
     flag, values = files[index]
-    for value in dict.fromkeys(listed_values(flag.removeprefix("--"), values)):
+    for value in dict.fromkeys(listed_paths(flag[2:], values)):
         if (name := Path(value).stem) in found:
             raise UserError(f"{flag}={values}: two are called {name}, and a sweep names its runs after them")
         found[name] = [*map("=".join, [*files[:index], (flag, value), *files[index + 1 :]]), *direct]
     return found, True
 
 
-def _separated(arguments: Sequence[str]) -> tuple[list[tuple[str, str]], list[str]]:
-    """Returns each `--flagfile` and `--preset` with its value, and the other arguments."""
+def separated(arguments: Sequence[str], flags: Sequence[str]) -> tuple[list[tuple[str, str]], list[str]]:
+    """Returns each use of one of `flags` with its value, and the other arguments."""
     remaining, files, direct = iter(arguments), [], []
     for argument in remaining:
         name, equals, value = argument.partition("=")
-        if name in ("--flagfile", "--preset"):
+        if name in flags:
             files.append((name, value if equals else next(remaining, "")))
         else:
             direct.append(argument)
@@ -74,7 +74,7 @@ def expand(
 
     The files are added to `read`.
     """
-    files, direct = _separated(arguments)
+    files, direct = separated(arguments, _FILE_FLAGS)
     for name, value in files:
         if name == "--preset" and value not in preset_names():
             raise UserError(f"--preset={value}: choose from {', '.join(preset_names())}")
@@ -99,6 +99,8 @@ def _read(path: Path) -> Iterator[str]:
         if not match:
             raise UserError(f"{path}, line {number}: expected --name=value, found {line[:60]!r}")
         name, value = match["name"].lower(), match["value"]
+        if name == "plugin":  # A flagfile may have come with somebody else's run.
+            raise UserError(f"{path}, line {number}: --plugin executes a file, so it must be typed on the command line")
         if value and len(value) > 1 and value[0] + value[-1] in _QUOTES:
             value = value[1:-1]
         elif value and re.search(r"\s--\w", value):

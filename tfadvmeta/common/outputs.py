@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from tfadvmeta.common.registry import LOADED
 from tfadvmeta.errors import UserError
 
 Place = str | os.PathLike[str]
@@ -22,6 +23,7 @@ def check_outputs(outputs: Mapping[str, Place | None], inputs: Iterable[Place | 
     `inputs` are the files that the command reads, and the folders in which it looks for labels.
     """
     paths = {flag: Path(place).expanduser() for flag, place in outputs.items() if place}
+    inputs = [*inputs, *(plugin.path for plugin in LOADED)]
     sources = [path for place in inputs if place and (path := Path(place).expanduser()).exists()]
     if len({path.resolve() for path in paths.values()}) < len(paths):
         raise UserError(f"{' and '.join(f'--{flag}' for flag in paths)} name the same file; give each its own file")
@@ -43,7 +45,7 @@ def _what_is_lost(path: Path, sources: list[Path]) -> str | None:
     if not path.exists():
         return None
     if any(map(path.samefile, sources)):
-        return "one of the results, lists or flagfiles that are being read"
+        return "one of the results, lists, flagfiles or plugins that are being read"
     # Every output is text, so a binary file is no earlier output. This covers photos wherever a manifest has them.
     with path.open("rb") as file:
         if b"\0" in file.read(4096) or suffix in _TEXT_IMAGE_SUFFIXES:

@@ -94,6 +94,11 @@ def listed_values(name: str, value: Any) -> list[Any]:
     return values
 
 
+def listed_paths(name: str, text: str) -> list[str]:
+    """Returns the files that a flag lists. A file whose name holds a comma counts as one."""
+    return [text] if os.path.isfile(text) else listed_values(name, text)  # noqa: PTH113 (Path's raises on a long name)
+
+
 def _split(text: str) -> list[str]:
     return [item.strip() for item in text.split(",") if item.strip()]
 

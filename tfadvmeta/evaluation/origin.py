@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tfadvmeta.common.files import read_json
+from tfadvmeta.common.registry import digests
 from tfadvmeta.data.cache import digest_of
 from tfadvmeta.encoders.pretrained.hub import names_pretrained
 from tfadvmeta.models.checkpoints import FORMAT_VERSION
@@ -28,6 +29,7 @@ def origin_of(model: str | None, name: str) -> Origin:
     if SEED_FOLDER.fullmatch(name):
         name = folder.path.resolve().parent.name
     settings = {**dict(architecture), **recipe, "seed": None, "dataset": training.dataset}
+    settings["plugins"] = digests(recipe.get("plugins", {}))
     if architecture.backbone_is_file:
         settings["backbone"] = _network_digest(folder.path / "run.json")
     # Unset settings are left out, so that a release which adds one keeps the digests of earlier runs.

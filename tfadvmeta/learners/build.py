@@ -14,7 +14,7 @@ from tfadvmeta.encoders.pretrained.network import Pretrained
 from tfadvmeta.errors import UserError
 from tfadvmeta.learners.base import Learner
 from tfadvmeta.learners.closed_form import Cosine, DampedRidge, Prototypes, Ridge
-from tfadvmeta.learners.config import GRADIENT_LEARNERS, HEADS, ModelConfig
+from tfadvmeta.learners.config import BACKBONES, GRADIENT_LEARNERS, HEADS, ModelConfig
 from tfadvmeta.learners.dn4 import DN4
 from tfadvmeta.learners.linear import Linear
 from tfadvmeta.learners.maml import Maml
@@ -37,6 +37,8 @@ def build_learner(config: ModelConfig, network: Backbone | None = None, classes:
 def build_encoder(config: ModelConfig, model: Backbone | None = None, frozen: bool = False) -> Encoder:
     config.require("learner", "image_size")
     size, side = config.image_size or 0, config.encoder_size or config.image_size or 0
+    if model is None and BACKBONES.is_users(config.backbone):
+        model = _users_network(config, side)
     if isinstance(model, Pretrained) or (model is None and config.backbone_is_pretrained):
         network = (model or Pretrained.fetch(config.backbone)).build(side)
     elif model is not None or config.backbone_is_file:
@@ -47,6 +49,13 @@ def build_encoder(config: ModelConfig, model: Backbone | None = None, frozen: bo
         network = network._replace(preprocessing=Preprocessing(side))
     stores_moments = config.learner not in GRADIENT_LEARNERS  # an inner step changes the weights, and so the moments
     return Encoder(network, size, stores_moments=stores_moments, frozen=frozen or config.linear_only)
+
+
+def _users_network(config: ModelConfig, side: int) -> keras.Model:
+    keras.utils.set_random_seed(config.seed)  # which its layers' initializers draw from
+    if not isinstance(model := BACKBONES[config.backbone](side, config.width), keras.Model):
+        raise UserError(f"--backbone={config.backbone} must return a Keras model, not a {type(model).__name__}")
+    return model
 
 
 def learner_on(encoder: Encoder, config: ModelConfig, classes: int = 0) -> Learner:
@@ -76,4 +85,4 @@ def head_on(encoder: Encoder, head: str, config: ModelConfig | None = None) -> L
         raise UserError(f"--head={head}: choose from {', '.join(HEADS)}, which need no training")
     if head == "dn4":
         return DN4(encoder, config.neighbours, config.transductive, config.logit_scale)
-    return _CLOSED_FORM[head](encoder, config.transductive)
+    return (HEADS[head] or _CLOSED_FORM[head])(encoder, config.transductive)

@@ -1,14 +1,22 @@
 """The settings that decide a model's architecture. Importing this does not import TensorFlow."""
 
+import collections
+from typing import Any
+
+from tfadvmeta.common.registry import Registry
 from tfadvmeta.common.settings import Settings, setting
 
-BACKBONES = ("conv4", "resnet9", "resnet12", "resnet12_wide", "resnet18")
+# The value of a user's backbone or head is what builds it. The built-in ones need TensorFlow, and are in `build.py`.
+BACKBONES = Registry[Any]("encoder", dict.fromkeys(("conv4", "resnet9", "resnet12", "resnet12_wide", "resnet18")))
 BACKBONE_CHOICES = f"{', '.join(BACKBONES)}, a .keras file, or a pretrained model as hf://owner/name or its folder"
 CROP_HELP = "Use a photo's central square, which keeps its aspect. With --nocrop, all of it is squashed into a square."
 GRADIENT_LEARNERS = ("maml", "fomaml", "metasgd")
+_TRAINED_LEARNERS = dict.fromkeys((*GRADIENT_LEARNERS, "linear"))
 # These few-shot heads need no training, and so suit any encoder.
-HEADS = ("dn4", "prototypes", "ridge", "cosine", "damped_ridge")
-LEARNERS = (*HEADS, *GRADIENT_LEARNERS, "linear")
+HEADS = Registry[Any](
+    "head", dict.fromkeys(("dn4", "prototypes", "ridge", "cosine", "damped_ridge")), _TRAINED_LEARNERS
+)
+LEARNERS = collections.ChainMap(_TRAINED_LEARNERS, HEADS)
 
 
 class ModelConfig(Settings, frozen=True):
@@ -49,6 +57,11 @@ class ModelConfig(Settings, frozen=True):
     seed: int = setting(
         0, "The seed of the first weights, the episodes and the attacks.", low=0, high=2**31 - 1, main=True
     )
+
+    @property
+    def plugins(self) -> dict[str, dict[str, str | None]]:
+        """Says where each part that is a user's own came from, under a name such as "head mine"."""
+        return HEADS.origins(self.learner) | BACKBONES.origins(self.backbone)
 
     @property
     def backbone_is_file(self) -> bool:

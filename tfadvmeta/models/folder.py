@@ -5,6 +5,7 @@ A run folder and a shipped model are both such folders. Neither file holds a pat
 
 import dataclasses
 import json
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,10 +14,11 @@ import pydantic
 
 from tfadvmeta.classifier import ModelInfo
 from tfadvmeta.common.files import read_json, write_text
+from tfadvmeta.common.text import printable
 from tfadvmeta.encoders.pretrained.network import Pretrained
-from tfadvmeta.errors import UserError
+from tfadvmeta.errors import MissingPlugin, UserError
 from tfadvmeta.learners.base import Learner
-from tfadvmeta.learners.config import ModelConfig
+from tfadvmeta.learners.config import BACKBONES, HEADS, ModelConfig
 from tfadvmeta.models import version1
 from tfadvmeta.models.checkpoints import Checkpoint
 
@@ -42,16 +44,33 @@ class ModelFolder:
     def read_description(self) -> Description:
         record = read_json(self.config, FORMAT_VERSION) if self.config.exists() else version1.description(self.path)
         try:
+            self._require_plugins(record.get("recipe", {}).get("plugins", {}))
             architecture = ModelConfig(**record["architecture"])
             training = pydantic.TypeAdapter(ModelInfo).validate_python(record["training"])
             pretrained = Pretrained.from_record(record["pretrained"]) if architecture.backbone_is_pretrained else None
-        except (KeyError, TypeError, ValueError) as error:
+        except MissingPlugin:
+            raise
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise UserError(
                 f"{self.config}: not a model's description ({' '.join(str(error).split())[:200]})"
             ) from None
         if architecture.backbone_is_file:
             architecture = architecture.replace(backbone=self.backbone)
         return Description(architecture, training, record.get("recipe", {}), pretrained)
+
+    def _require_plugins(self, origins: Mapping[str, Any]) -> None:
+        """A model needs the code of its head and encoder, but not that of the loss which trained it."""
+        for part, origin in origins.items():
+            kind, _, name = part.partition(" ")
+            if not (registry := {"head": HEADS, "encoder": BACKBONES}.get(kind)):
+                continue
+            file = origin["file"] or "FILE"
+            if not registry.is_users(name):
+                problem = f"{self.path}: its {part} is a plugin's; pass --plugin={file}, if you trust that code"
+                raise MissingPlugin(printable(problem))
+            if origin["digest"] not in (None, registry.origins(name)[part]["digest"]):
+                problem = f"{file} has changed since {self.path} was trained with its {part}, so answers may differ"
+                warnings.warn(printable(problem), stacklevel=1)
 
     def write_description(self, description: Description) -> None:
         """Leaves the file alone if it says the same already."""

@@ -62,7 +62,23 @@ class EpisodicObjective(TaskObjective):
             views.append(View(self.learner, task, self.config, seeds[1], views[0], self._teacher))
         terms = {}
         for name, weight in self.config.term_weights.items():
-            total = tf.add_n([tf.reduce_mean(TERMS[name].values(view)) for view in views])
+            total = tf.add_n([tf.reduce_mean(_values(name, view)) for view in views])
             terms[name] = weight * (total / len(views) if TERMS[name].between_views else total)
         updates = running_moments(self.updated_variables, [moments for view in views for moments in view.measured])
         return Loss(terms, updates, views[0].metrics())
+
+
+def _values(name: str, view: View) -> tf.Tensor:
+    """The mean of a user's term would hide a wrong shape, which is usually a sum or broadcast over the wrong axis."""
+    values, queries = TERMS[name].values(view), view.task.query_labels.shape
+    if not TERMS.is_users(name):
+        return values
+    if not tf.is_tensor(values):
+        found = f"a {type(values).__name__}"
+    elif not values.dtype.is_floating:
+        found = f"{values.dtype.name} values"
+    elif not queries.is_compatible_with(values.shape):
+        found = f"shape {values.shape}"
+    else:
+        return tf.cast(tf.ensure_shape(values, queries), view.query_images.dtype)
+    raise UserError(f"the term {name} must return one float for each query, in shape {queries}, but returns {found}")

@@ -4,6 +4,8 @@ import dataclasses
 import functools
 from collections.abc import Mapping
 
+from tfadvmeta.common.registry import Registry
+
 
 @dataclasses.dataclass(frozen=True)
 class Method:
@@ -26,7 +28,7 @@ _self_supervised = functools.partial(
     Method, learner="cosine", attack="pgd", views=2, augmentation="simclr", batches="unlabelled"
 )
 
-METHODS = {
+_BUILT_IN = {
     "nt": Method({"clean": 1.0}),
     "at": Method(_AT),
     "alp": Method(_AT | {"logit_pairing": 0.5}),
@@ -63,7 +65,7 @@ METHODS = {
         copies_teacher=True,
     ),
 }
-BUILT_IN = dict(METHODS)
+METHODS = Registry("method", _BUILT_IN)
 
 # What `--help` says of each.
 SUMMARIES = {

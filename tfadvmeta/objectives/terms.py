@@ -6,6 +6,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from tfadvmeta.attacks.scores import cross_entropy, kl_divergence, nt_xent
+from tfadvmeta.common.registry import Registry
 from tfadvmeta.learners.base import Outputs
 from tfadvmeta.objectives import distributions
 from tfadvmeta.objectives.views import View
@@ -76,7 +77,7 @@ def _tcd(view: View) -> tf.Tensor:
     return distributions.task_conditioned(clean, attacked, support)
 
 
-TERMS = {
+_BUILT_IN = {
     "clean": Term(lambda v: _cross_entropy(v, v.clean)),
     "attacked": Term(lambda v: _cross_entropy(v, v.attacked)),
     "logit_pairing": Term(lambda v: logit_pairing(v.clean.logits, v.attacked.logits)),
@@ -93,4 +94,4 @@ TERMS = {
     "view_kl": Term(lambda v: kl_divergence(v.attacked.logits, v.other.attacked.logits), between_views=True),
     "contrastive": Term(_contrastive, between_views=True),
 }
-BUILT_IN = dict(TERMS)
+TERMS = Registry("term", _BUILT_IN)

@@ -5,6 +5,7 @@ import dataclasses
 import json
 import re
 import sys
+import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from tfadvmeta.evaluation.origin import origin_of
 from tfadvmeta.evaluation.result import FORMAT_VERSION, Result, read_result
 from tfadvmeta.evaluation.robustness.verdicts import require_robust
 from tfadvmeta.evaluation.running import say
+from tfadvmeta.learners.config import HEADS
 from tfadvmeta.models.loading import load_model
 from tfadvmeta.sweeps import processes
 from tfadvmeta.sweeps.folder import final_progress, label, runs_in
@@ -28,7 +30,7 @@ from tfadvmeta.sweeps.sharing import share
 from tfadvmeta.training.run_folder import RunFolder
 
 # No result depends on these. The model and the data count by their content instead.
-_FREE_SETTINGS = {"model", "dataset", "data_dir", "progress", "require_robust", "plugin"}
+_FREE_SETTINGS = {"model", "dataset", "data_dir", "progress", "require_robust"}
 
 
 def is_sweep(model: str | None) -> bool:
@@ -82,6 +84,9 @@ def _requests(run: RunFolder, tests: list[EvaluateConfig]) -> dict[str, Evaluate
         ):
             path.replace(path.with_suffix(".outdated"))
     described = dataclasses.asdict(info) | {"dataset": None, "data_dir": None}
+    if code := run.model.read_description().architecture.plugins | HEADS.origins(first.head):
+        # Code that came from no plugin has no digest, so its results are never used again.
+        described["code"] = {part: origin["digest"] or uuid.uuid4().hex for part, origin in code.items()}
     requests = {}
     for test in tests:
         settings = {name: value for name, value in test if name not in _FREE_SETTINGS}

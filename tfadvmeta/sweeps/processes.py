@@ -20,25 +20,34 @@ from typing import Any
 
 from tfadvmeta import runtime
 from tfadvmeta.common.console import os_errors_as_user_errors, set_up_output
+from tfadvmeta.common.registry import LOADED, REGISTRIES, Plugin
 from tfadvmeta.errors import UserError
+from tfadvmeta.plugin_files import loaded
 
 _INTERRUPTED = 130
 
 
 def can_repeat_this_one() -> bool:
     """Returns False where the caller's Python has registered something that a new process would lack."""
-    from tfadvmeta.objectives import methods, terms  # late, since a child has to set TensorFlow up first
+    import keras  # late, since a child has to set TensorFlow up first
 
-    return methods.METHODS == methods.BUILT_IN and terms.TERMS == terms.BUILT_IN
+    ours = all(
+        each.__module__.startswith(("tfadvmeta", "keras")) for each in keras.saving.get_custom_objects().values()
+    )
+    return ours and all(table.plugin_of(name) for table in REGISTRIES for name in table if table.is_users(name))
 
 
-def call_in_new_process(function: Callable[[Any], None], argument: Any) -> None:
-    """Calls a module's `function` on an `argument` that JSON can hold. Any failure there raises `UserError` here."""
+def call_in_new_process(function: Callable[[Any], None], argument: Any, with_plugins: bool = True) -> None:
+    """Calls a module's `function` on an `argument` that JSON can hold. Any failure there raises `UserError` here.
+
+    The child gets the plugins as this process read them, so an edit never reaches a sweep that is under way.
+    """
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     sys.stdout.flush()
     with tempfile.TemporaryDirectory() as scratch:
         error_file = Path(scratch, "error")
-        request = json.dumps([f"{function.__module__}:{function.__name__}", argument, str(error_file)])
+        name = f"{function.__module__}:{function.__name__}"
+        request = json.dumps([name, argument, LOADED if with_plugins else [], str(error_file)])
         command = [sys.executable, "-P", "-m", __name__]
         status = _wait(subprocess.Popen(command, stdin=subprocess.PIPE, env=environment, bufsize=0), request)
         if status in (_INTERRUPTED, -signal.SIGINT, -signal.SIGTERM):
@@ -73,12 +82,12 @@ def _stop_when_the_pipe_closes() -> None:
 
 
 def _serve() -> int:
-    name, argument, error_file = json.loads(sys.stdin.readline())
+    name, argument, plugins, error_file = json.loads(sys.stdin.readline())
     threading.Thread(target=_stop_when_the_pipe_closes, daemon=True).start()
     try:
         runtime.start()
         set_up_output()
-        with os_errors_as_user_errors():
+        with os_errors_as_user_errors(), loaded(Plugin(*each) for each in plugins):
             pkgutil.resolve_name(name)(argument)
     except UserError as error:
         Path(error_file).write_text(json.dumps(str(error)))

@@ -17,6 +17,7 @@ from tfadvmeta.sweeps.sharing import share
 from tfadvmeta.training.config import TrainConfig
 from tfadvmeta.training.job import run_training
 from tfadvmeta.training.loop import Progress
+from tfadvmeta.training.plugin_check import try_users_code
 from tfadvmeta.training.run_folder import RunFolder
 from tfadvmeta.training.setup.datasets import load_datasets
 from tfadvmeta.training.setup.parts import assemble, resolve
@@ -52,7 +53,9 @@ def _train_sweep(recipes: list[Recipe], sweep: Path, network: keras.Model | None
         if not note_if_finished(run):
             say(f"\n{label(run)}:")
             if network is None and processes.can_repeat_this_one():
-                processes.call_in_new_process(_train_alone, dict(config))
+                # A run that can use no plugin executes none, and so no edit to one can have changed it.
+                with_plugins = bool(config.plugins or config.init_from or config.backbone_is_file)
+                processes.call_in_new_process(_train_alone, dict(config), with_plugins)
             else:
                 _train_alone(dict(config), network)
             note_if_finished(run)
@@ -89,7 +92,8 @@ def _checked_runs(
                 if not run.record_file.exists():
                     run.require_empty()
         if unfinished:  # whatever stops one seed from starting stops them all
-            assemble(*resolve(unfinished[0], network), earlier=None)
+            config, backbone = resolve(unfinished[0], network)
+            try_users_code(config, assemble(config, backbone, earlier=None))
     # Seed by seed, so that a sweep which is cut short has every recipe.
     seeds = list(dict.fromkeys(seed for recipe in recipes for seed in recipe.seeds))
     return dict(sorted(configs.items(), key=lambda item: seeds.index(item[1].seed))), finished
@@ -120,6 +124,6 @@ def _holds(folder: Path, config: TrainConfig, network: keras.Model | None) -> bo
     if not (runs := seeds_in(folder)):
         return False
     resolved = resolve(config.replace(run_dir=next(iter(runs.values())).path), network)[0]
-    records = [run.earlier_record(dict(resolved) | {"seed": seed}) for seed, run in runs.items()]
+    records = [run.earlier_record(resolved.replace(seed=seed)) for seed, run in runs.items()]
     load_datasets(resolved, records[0])
     return True

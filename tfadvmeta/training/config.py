@@ -122,6 +122,12 @@ class TrainConfig(LoopConfig, ObjectiveConfig, frozen=True):
         schedule_factor(self.epsilon_schedule, 0.0, "epsilon_schedule")
 
     @property
+    def plugins(self) -> dict[str, dict[str, str | None]]:
+        from tfadvmeta.objectives.terms import TERMS  # late, since it imports TensorFlow
+
+        return super().plugins | METHODS.origins(self.method) | TERMS.origins(*self.term_weights)
+
+    @property
     def copies_teacher(self) -> bool:
         """Whether the loss needs a frozen copy of the encoder as it starts."""
         return METHODS[self.method].copies_teacher or bool(self.unlabelled)

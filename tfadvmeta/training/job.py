@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from tfadvmeta.cluster.sharding import Sharding, copier, require_alike
 from tfadvmeta.cluster.workers import Cluster, join
+from tfadvmeta.common.registry import digests
 from tfadvmeta.encoders.keras_models import save_network
 from tfadvmeta.errors import UserError
 from tfadvmeta.learners.build import Backbone
@@ -23,6 +24,7 @@ from tfadvmeta.training import trial
 from tfadvmeta.training.checkpoints import CheckpointSaver
 from tfadvmeta.training.config import TrainConfig
 from tfadvmeta.training.loop import Loop, ModelSelection, Progress
+from tfadvmeta.training.plugin_check import try_users_code
 from tfadvmeta.training.run_folder import RunFolder, binding_settings
 from tfadvmeta.training.setup.parts import RunParts, assemble, resolve
 from tfadvmeta.training.setup.teacher import teacher_config
@@ -115,25 +117,32 @@ def _opened(
     """Checks everything, and only then locks the run folder, restores its state and records its settings."""
     run, settings = RunFolder(str(config.run_dir)), dict(config)
     shared = binding_settings(settings) | {"steps": config.steps, "precision": config.precision}
+    shared["plugin"] = digests(config.plugins)
     require_alike(cluster, {f"--{name}": value for name, value in shared.items()})
-    earlier = cluster.on_chief(lambda: run.earlier_record(settings))
+    earlier = cluster.on_chief(lambda: run.earlier_record(config))
     sharding = Sharding(config.tasks_per_step, cluster.gather(len(cluster.devices)))
     share = sharding.share(cluster.index)
     copies = cluster.on_each_device(lambda: assemble(config, network, earlier, only), most=len(share) or 1)
     parts = copies[0]
+    try_users_code(config, parts)
     for warning in parts.warnings if only is None else ():  # a trial's would repeat its run's
         _warn(cluster, warning)
     require_alike(cluster, {f"the {split} images": parts.data[split] for split in ("train", "val")})
     loop = _build_loop(config, run, copies, share, cluster)
     with _writing_to(run) if cluster.is_chief else contextlib.nullcontext():
-        if cluster.is_chief and run.earlier_record(settings) != earlier:
+        if cluster.is_chief and run.earlier_record(config) != earlier:
             raise UserError(f"--run_dir={run.path}: another process trained there while this one was starting")
         loop.restore()
         if cluster.is_chief and not loop.finished:
             if isinstance(network, keras.Model) and not (earlier and run.model.backbone.exists()):
                 save_network(network, run.model.backbone)
-            run.write({"config": settings, "data": parts.data, "validation": parts.validation_size})
+            record = {"config": settings, "data": parts.data, "validation": parts.validation_size}
+            run.write(record | _plugin_record(config))
         yield _OpenRun(parts, loop, [*parts.introduction, *_plans(loop, sharding, earlier)])
+
+
+def _plugin_record(config: TrainConfig) -> dict[str, Any]:
+    return {"plugins": config.plugins} if config.plugins else {}
 
 
 def _build_loop(
@@ -151,10 +160,11 @@ def _build_loop(
     changing = set(map(id, stepper.targets))
     frozen = [name for name, v in (parts.model.variables | parts.teacher_variables).items() if id(v) not in changing]
     trainer, upgrade = stepper.variables | parts.teacher_variables, functools.partial(renamed, learner=parts.model)
+    description = parts.description._replace(recipe={**parts.description.recipe, **_plugin_record(config)})
     return Loop(
         config=config,
         cluster=cluster,
-        saver=CheckpointSaver(run, parts.description, parts.model.variables, trainer, frozen, upgrade),
+        saver=CheckpointSaver(run, description, parts.model.variables, trainer, frozen, upgrade),
         stepper=stepper,
         batch=lambda number: (parts.task(number), np.array([config.seed, number], np.int64)),
         measure_moments=parts.measure_moments,

@@ -13,6 +13,8 @@ import tensorflow as tf
 
 import tfadvmeta
 from tfadvmeta.common.files import read_json, remove_scratch_files, write_text
+from tfadvmeta.common.registry import digests
+from tfadvmeta.common.text import printable
 from tfadvmeta.errors import UserError
 from tfadvmeta.models.checkpoints import FORMAT_VERSION
 from tfadvmeta.models.folder import ModelFolder
@@ -70,21 +72,26 @@ class RunFolder:
         whole = {"format_version": FORMAT_VERSION, **record, "versions": versions}
         write_text(self.record_file, json.dumps(whole, indent=2, ensure_ascii=False) + "\n")
 
-    def earlier_record(self, config: Mapping[str, Any]) -> dict[str, Any] | None:
+    def earlier_record(self, config: TrainConfig) -> dict[str, Any] | None:
         """Returns the record of the run that `config` continues, or None where the folder is new."""
         if not self.record_file.exists():
             self.require_empty()
             return None
         record = self.read()
-        now = binding_settings(config)
+        now = binding_settings(dict(config))
         earlier = _settings_before_they_existed(now) | record["config"]
         changed = {name: value for name, value in now.items() if earlier[name] != value}
-        if config["steps"] < earlier["steps"]:
-            changed["steps"] = config["steps"]
+        if config.steps < earlier["steps"]:
+            changed["steps"] = config.steps
         if changed:
             raise self.conflict(
                 ", ".join(f"--{name} is {earlier[name]} there, {changed[name]} here" for name in changed)
             )
+        origins = record.get("plugins", {})
+        then, here = digests(origins), digests(config.plugins)
+        if edited := sorted(name for name in then | here if then.get(name) != here.get(name)):
+            file = (origins if edited[0] in then else config.plugins)[edited[0]]["file"]
+            raise self.conflict(printable(f"the source of the plugin {file}, for its {edited[0]}, has changed"))
         return record
 
     def require_empty(self) -> None:
