@@ -1,5 +1,6 @@
-"""Sets results of `evaluate` side by side, with their paired differences from the first.
+"""Sets results of `evaluate` side by side, with the seeds of a method in one row, and paired differences.
 
+tfadvmeta compare SWEEP [--output=table.tex]
 tfadvmeta compare baseline.json other.json... [--papers] [--output=tables.md]
 tfadvmeta compare result.json --report=report.html
 """

@@ -27,12 +27,14 @@ def dataset(name="birds", clean=CLEAN, robust=None, warnings=(), note="", class_
     """`robust` maps epsilons to per-episode accuracies; `protocol` changes fields of the sampling or the threat."""
     robust = {EPSILON: ROBUST} if robust is None else robust
     protocol = {"data_fingerprint": fingerprint(name)} | protocol
+    shape = [protocol["ways"], protocol["queries"]] if {"ways", "queries"} <= protocol.keys() else []
+    figures = [over_episodes(values, *shape) for values in (clean, *robust.values())]
     episodes = {"clean": list(clean), "robust": [list(values) for values in robust.values()]}
     episodes["by_attack"] = [{"pgd": list(clean), "extended": list(values)} for values in robust.values()]
     return {
         "name": name,
         "note": note,
-        **summaries.summarise(episodes, list(robust), over_episodes(clean), [*map(over_episodes, robust.values())]),
+        **summaries.summarise(episodes, list(robust), figures[0], figures[1:]),
         "interval": "episodes",
         "warnings": [{"code": code, "message": f"Something is wrong with {class_name}."} for code in warnings],
         "protocol": {
@@ -75,6 +77,14 @@ def result(name="ours", *datasets, **settings):
     model = dict.fromkeys(["source", "method", "dataset", "step", "fingerprint"]) | {"name": name, "epsilon": EPSILON}
     summary = summaries.average(datasets)
     return {"format_version": 3, "tfadvmeta_version": "0", "model": model, "seconds": 1, "datasets": datasets} | summary
+
+
+def run(name, seed, *datasets, recipe=None, **settings):
+    """The result of one seed of a method."""
+    content = result(name, *datasets, **settings)
+    recipe = recipe or name
+    content["model"] |= {"seed": seed, "recipe": recipe, "fingerprint": fingerprint((recipe, seed)), "step": 10}
+    return content
 
 
 def compared(*results, papers=False):

@@ -1,3 +1,4 @@
+import csv
 import subprocess
 import sys
 from pathlib import Path
@@ -6,7 +7,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from PIL import Image
-from reports.built_results import dataset, result, saved
+from reports.built_results import dataset, result, run, saved
 
 from tfadvmeta import compare
 
@@ -36,8 +37,8 @@ def test_the_format_follows_the_flag_or_the_ending(folder, flags, file, start):
 def test_a_saved_result_makes_a_page_without_tensorflow(folder):
     script = "import sys; from tfadvmeta import compare; sys.exit(compare.main() or 'tensorflow' in sys.modules)"
     arguments = [folder / "a.json", f"--report={folder}/a.html"]
-    run = subprocess.run([sys.executable, "-c", script, *arguments], cwd=Path(compare.__file__).parents[1])
-    assert run.returncode == 0
+    process = subprocess.run([sys.executable, "-c", script, *arguments], cwd=Path(compare.__file__).parents[1])
+    assert process.returncode == 0
     assert "Most right answers survive" in (folder / "a.html").read_text(encoding="utf-8")
 
 
@@ -57,6 +58,9 @@ def test_a_saved_result_makes_a_page_without_tensorflow(folder):
         (["a.json", "--output=."], "is a folder"),
         (["a.json", "--output=a.json/t.md"], "--output=a.json/t.md: cannot be written"),
         (["a.json", "b,c.json", "--report=page.html"], "one result"),
+        (["a.json", "--rename=a"], "write OLD=NEW"),
+        (["a.json", "--rename=x=y"], "no method or data set is called 'x'; choose from a, birds"),
+        (["a.json", "b,c.json", "--rename=a=b"], "the same name"),
     ],
 )
 def test_bad_input_is_one_line_and_changes_nothing(folder, capsys, arguments, said):
@@ -111,10 +115,55 @@ def test_evaluate_writes_the_page_and_a_result_that_compare_reads(folder):
     assert (folder / "again.html").read_bytes() == (folder / "r.html").read_bytes()
 
 
-def test_the_figure_has_a_curve_for_each_result_under_its_name(folder):
+def test_the_figure_has_a_curve_for_each_method_under_its_name(folder):
     name = "_$x$ <b> 鳥.json"
-    saved(folder / name, result("c"))
+    saved(folder / name, result(name))
     assert compare.main(["a.json", name, "--figure=f.svg"]) == 0
     texts = {element.text for element in ElementTree.parse(folder / "f.svg").iter()}
-    assert {"a.json", name} <= texts
+    assert {"a", name} <= texts
     assert compare.main(["a.json", "--figure=f.png"]) == 1
+
+
+@pytest.fixture
+def sweep(folder):
+    for name, level in [("at", 0.5), ("nt", 0.7)]:
+        for seed in range(3):
+            place = folder / "sweep" / name / f"seed_{seed}"
+            (place / "results").mkdir(parents=True)
+            (place / "run.json").write_text("{}")
+            for shots in (1, 5):
+                clean = [level + seed / 100 + shots / 50] * 4
+                saved(place / "results" / f"{shots}.json", run(name, seed, clean=clean, shots=shots))
+    return folder / "sweep"
+
+
+def test_a_sweeps_folder_gives_one_latex_table(sweep):
+    assert compare.main(["sweep", "--output=table.tex", "--rename=birds=Birds & bees"]) == 0
+    text = Path("table.tex").read_text(encoding="utf-8")
+    assert text.count("begin{tabular}") == 1 and r"Birds \& bees: accuracy" in text
+    assert r"AT & 3 & 53.00 $\pm$ 1.00 & 45.00 $\pm$ 0.00 & 61.00 $\pm$ 1.00 &" in text
+    assert r"NT & 3 & \textbf{\boldmath 73.00 $\pm$ 1.00} & 45.00" in text
+    assert compare.main(["sweep", "--output=table.tex", "--tables=all"]) == 0
+    assert Path("table.tex").read_text(encoding="utf-8").count("begin{tabular}") == 3
+
+
+def test_a_folder_named_first_is_the_baseline_and_is_not_counted_twice(sweep, capsys):
+    assert compare.main(["sweep/nt", "sweep", "--format=csv"]) == 0
+    rows = list(csv.DictReader(capsys.readouterr().out.splitlines()))
+    assert [(row["model"], row["seeds"], row["against"]) for row in rows] == [("nt", "3", ""), ("at", "3", "nt")] * 2
+    assert [row["clean_best"] for row in rows] == ["1", "0"] * 2
+
+
+def test_a_folder_says_what_it_lacks(sweep, capsys):
+    for file in sweep.glob("at/*/results/*.json"):
+        file.unlink()
+    with pytest.warns(UserWarning, match="no results, and are left out: sweep/at/seed_0, "):
+        assert compare.main(["sweep"]) == 0
+    assert compare.main(["sweep/at"]) == 1
+    assert "sweep/at: holds no results" in capsys.readouterr().err
+
+
+def test_a_plain_folder_gives_its_results_and_no_other_json(folder, capsys):
+    (folder / "settings.json").write_text("{}")
+    assert compare.main([".", "--format=csv"]) == 0
+    assert [row["model"] for row in csv.DictReader(capsys.readouterr().out.splitlines())] == ["a", "b"]

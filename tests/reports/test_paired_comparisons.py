@@ -40,17 +40,27 @@ def test_a_shorter_result_is_paired_as_far_as_it_goes():
         ({"ways": 3}, "--ways is 3"),
         ({"shots": 1}, "--shots is 1"),
         ({"queries": 9}, "--queries is 9"),
-        ({"split": "val", "data_fingerprint": "other"}, "result: --split is val"),
-        ({"image_size": 84, "data_fingerprint": "other"}, "result: --image_size is 84"),
+        ({"split": "val", "data_fingerprint": "other"}, "with a: --split is val"),
+        ({"image_size": 84, "data_fingerprint": "other"}, "with a: --image_size is 84"),
         ({"data_fingerprint": "other"}, "images or classes differ"),
         ({"name": "cars"}, "lacks --dataset=cars"),
     ],
 )
 def test_other_episodes_are_not_paired(change, said):
     rows = compared(result("a"), result("b", dataset(**change)))
-    assert (rows[1].clean_difference, rows[1].robust_difference) == (None, None)
-    assert said in rows[1].notes[0]
-    assert lay_out(rows)[0][-1].rows[-1][-2:] == ["not paired", "not paired"]
+    (other,) = (row for row in rows if row.model == "b")
+    assert (other.clean_difference, other.robust_difference) == (None, None)
+    assert said in other.notes[0]
+    assert ["not paired"] * 2 in [line[-2:] for table in lay_out(rows)[0] for line in table.rows]
+
+
+@pytest.mark.parametrize(
+    "odd", [{"seed": 1}, {"shots": 1}, {"attack": "pgd"}, {"robust": {0.01: ROBUST}}, {"name": "x"}]
+)
+def test_an_odd_first_result_does_not_stop_the_others_being_paired(odd):
+    last = compared(result("odd", dataset(**odd)), result("a"), result("b", robust={EPSILON: BETTER}))[-1]
+    assert (last.model, last.baseline, last.notes) == ("b", "a", ())
+    assert last.robust_difference["accuracy"] == pytest.approx(0.15)
 
 
 @pytest.mark.parametrize(
@@ -83,19 +93,19 @@ def test_equal_names_are_told_apart():
     assert [row.dataset for row in compared(twins)] == ["test #1", "test #2", None]
 
 
-def test_the_cross_domain_table_averages_only_complete_rows():
+def test_the_summary_averages_only_complete_rows():
     flat = {"clean": (0.5,) * 4, "robust": {EPSILON: (0.1,) * 4}}
     rows = compared(
         result("a", dataset(), dataset("cars", **flat)),
         result("b", dataset("cars", **flat), dataset(robust={EPSILON: BETTER})),
         result("c"),
     )
-    table = lay_out(rows)[0][-1]
-    assert table.header == ["model", "attack", "birds", "cars", "average"]
+    table = lay_out(rows)[0][0]
+    assert table.groups == [["", "birds", "birds", "Cars", "Cars", "Average", "Average"]]
     assert table.rows == [
-        ["a", "worst", "75.00 / 45.00", "50.00 / 10.00", "62.50 / 27.50"],
-        ["b", "worst", "75.00 / 60.00", "50.00 / 10.00", "62.50 / 35.00"],
-        ["c", "worst", "75.00 / 45.00", "", ""],
+        ["a", "75.00", "45.00", "50.00", "10.00", "62.50", "27.50"],
+        ["b", "75.00", "60.00", "50.00", "10.00", "62.50", "35.00"],
+        ["c", "75.00", "45.00", "", "", "", ""],
     ]
     parts = [row.robust_difference for row in rows if row.model == "b" and row.dataset]
     width = math.hypot(*(part["high"] - part["accuracy"] for part in parts)) / 2
@@ -108,7 +118,7 @@ def test_caveats_travel_with_their_figures():
     doubtful = result("b", warnings=["gradient_masking"], note="5 of 50 classes", attack="fgsm")
     tables, notes = lay_out(compared(doubtful))
     assert tables[0].rows[0][0] == "b (1, 2, 3)"
-    assert notes[0] == "Accuracy in %, with its 95% interval over episodes."
+    assert notes[0] == "Accuracy is in %, with its 95% interval over episodes in brackets."
     assert notes[1].startswith("(1) WARNING (gradient_masking)")
     assert "5 of 50 classes" in notes[2]
     assert "Only fgsm was run" in notes[3]
@@ -116,6 +126,9 @@ def test_caveats_travel_with_their_figures():
 
 def test_a_result_without_an_attack_has_no_robust_columns():
     tables, _ = lay_out(compared(*(result(name, robust={}, attack="none") for name in "ab")))
-    assert tables[0].header == ["model", "attack", "episodes", "clean", "clean diff"]
+    assert [table.header for table in tables] == [
+        ["Method", "Clean"],
+        ["model", "attack", "episodes", "clean", "against", "clean diff"],
+    ]
     # Student's 3.18² / (40 + 3.18²): equal answers on 40 queries do not make two models equal.
-    assert tables[0].rows[1][-1] == "0.00 (-20.20 to +20.20)"
+    assert tables[1].rows[1][-1] == "0.00 (-20.20 to +20.20)"

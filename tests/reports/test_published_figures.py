@@ -63,7 +63,7 @@ def test_the_ablations_row_gives_the_f_score_that_the_paper_prints():
 
 
 def test_a_label_names_one_figure():
-    keys = [(figure.method, figure.dataset, figure.attack, figure.epsilon, figure.ordinary) for figure in PUBLISHED]
+    keys = [(figure.method, figure.dataset, figure.attack, figure.epsilon, figure.shots) for figure in PUBLISHED]
     assert len(set(keys)) == len(keys)
 
 
@@ -83,8 +83,8 @@ def test_the_whole_class_and_fine_tuning_tables_match_the_paper(shared):
 def test_every_figure_belongs_to_a_benchmark():
     by_class = {name for name, known in BENCHMARKS.items() if known.splits}
     by_image = {name for name, known in BENCHMARKS.items() if known.split_sizes}
-    assert {figure.dataset for figure in PUBLISHED if not figure.ordinary} <= by_class
-    assert {figure.dataset for figure in PUBLISHED if figure.ordinary} <= by_image
+    assert {figure.dataset for figure in PUBLISHED if figure.shots} <= by_class
+    assert {figure.dataset for figure in PUBLISHED if not figure.shots} <= by_image
 
 
 def test_an_ordinary_classifier_and_a_few_shot_model_each_meet_their_own_tables():
@@ -97,24 +97,25 @@ def test_an_ordinary_classifier_and_a_few_shot_model_each_meet_their_own_tables(
 
 def test_a_papers_row_is_marked_and_never_paired():
     results = [result(name, dataset("fc100", robust={0.007: ROBUST})) for name in "ab"]
-    (table,), notes = lay_out(compared(*results, papers=True))
-    assert ["paper: MDAT (1)", "FGSM", "", "55.12", "30.92", "47.66", "", ""] in table.rows
+    (table,), notes = lay_out(compared(*results, papers=True), "details")
+    assert ["paper: MDAT (1)", "FGSM", "", "55.12", "30.92", "47.66", "", "", ""] in table.rows
     assert all(words in notes[1] for words in ("not measured here", "Table 4", "DN4", "FGSM", "32 px"))
 
 
 def test_a_papers_figure_keeps_its_own_epsilon():
     tables, _ = lay_out(compared(result("a", dataset("fc100")), papers=True))
     assert [(table.title, len(table.rows)) for table in tables] == [
-        ("fc100, epsilon 0.01", 10),
-        ("fc100, epsilon 8/255", 1),
+        ("fc100, 5-way 5-shot, epsilon 0.01", 10),
+        ("fc100, 5-way 5-shot, epsilon 8/255", 1),
     ]
 
 
 def test_a_papers_average_is_over_the_data_sets_shown():
     names = ("mini_imagenet", "tiered_imagenet", "cub", "flower", "cars")
     tables, _ = lay_out(compared(result("a", *map(dataset, names)), papers=True))
-    (mavrl,) = (row for row in tables[-1].rows if row[0].startswith("paper: MAVRL ("))
-    assert mavrl[-1] == "50.12 / 28.20"  # the paper prints 50.32, which its own five figures do not give
+    (mavrl,) = (row for row in tables[1].rows if row[0].startswith("paper: MAVRL ("))
+    assert not tables[1].bold
+    assert mavrl[-2:] == ["50.12", "28.20"]  # the paper prints 50.32, which its own five figures do not give
 
 
 def test_data_without_published_figures_is_said_to_have_none():

@@ -9,7 +9,8 @@ import pytest
 from reports.built_results import CLEAN, EPSILON, compared, dataset, result
 
 from tfadvmeta.reports.compare.layout import format_comparison
-from tfadvmeta.reports.tables import latex_text, markdown_text
+from tfadvmeta.reports.latex import latex_text
+from tfadvmeta.reports.tables import markdown_text
 from tfadvmeta.reports.terminal import format_result
 
 FORMATS = [functools.partial(format_comparison, table_format=name) for name in ("terminal", "markdown", "csv", "latex")]
@@ -33,12 +34,12 @@ def named(name):
         ("[a](http://b)", r"\[a\](http\://b)", "{[}a{]}(http://b)"),
         ("a\nb", r"a\\nb", r"a\textbackslash{}nb"),
         ("a--b-c", "a--b-c", "a-{}-b-c"),
-        ("猫 кот", "猫 кот", "猫 кот"),
+        ("猫 λé", "猫 λé", r"\ifdefined\Umathcode{猫}\else{(U+732B)}\fi{} $\lambda$é"),
     ],
 )
 def test_escapes(name, markdown, latex):
     assert (markdown_text(name), latex_text(name)) == (markdown, latex)
-    assert f"### {markdown}, epsilon" in as_markdown(named(name))
+    assert f"### {markdown}, 5-way 5-shot, epsilon" in as_markdown(named(name))
     assert f"\n{latex} (1) & worst" in as_latex(named(name))
 
 
@@ -51,7 +52,7 @@ def test_no_name_breaks_a_table_or_reaches_the_terminal_as_a_command(name):
         assert render(rows).replace("\n", "").isprintable()
     for block in as_markdown(rows).strip().split("\n\n"):
         assert len({re.sub(r"\\.", "", line).count("|") for line in block.split("\n")}) == 1
-    assert [len(line) for line in csv.reader(io.StringIO(as_csv(rows)))] == [24] * (len(rows) + 1)
+    assert [len(line) for line in csv.reader(io.StringIO(as_csv(rows)))] == [31] * (len(rows) + 1)
 
 
 @pytest.mark.parametrize("name", ["=1+1", "+1", "-1", "@SUM(A1)", " =1+1"])
@@ -85,6 +86,9 @@ def test_latex_sets_every_minus_of_a_difference_as_a_minus():
 def test_latex_compiles(tmp_path):
     body = "".join(as_latex(named(name)) for name in AWKWARD) + as_latex(
         compared(result("a", dataset("cub")), papers=True)
+    )
+    body += as_latex(named("猫 кот 🐈 e\u0301")) + latex_text(
+        " ".join(map(chr, [*range(0x400), *range(0x2010, 0x2270)]))
     )
     preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
     (tmp_path / "tables.tex").write_text(f"{preamble}\n{body}\\end{{document}}", encoding="utf-8")

@@ -10,7 +10,9 @@ _FORMAT_OF_SUFFIX = {".txt": "terminal", ".md": "markdown", ".csv": "csv", ".tex
 
 
 class CompareConfig(Settings, frozen=True):
-    results: tuple[str, ...] = setting((), "The files that evaluate wrote. They need no flag's name.", path=True)
+    results: tuple[str, ...] = setting(
+        (), "Result files, or folders such as a sweep's. They need no flag's name.", path=True
+    )
     format: str | None = setting(
         None,
         "The tables' format. By default, --output's ending picks it.",
@@ -18,17 +20,33 @@ class CompareConfig(Settings, frozen=True):
         main=True,
     )
     output: str | None = setting(None, "Write the tables to this file.", main=True, path=True)
+    tables: str | None = setting(
+        None,
+        "The summary of all methods, the details with intervals and differences, or all. The default is all, or the "
+        "summary for LaTeX from a folder.",
+        choices=("summary", "details", "all"),
+        main=True,
+    )
+    rename: tuple[str, ...] = setting((), "New names for methods and data sets, such as mine=Ours,photos=Birds.")
     papers: bool = setting(False, "Add the figures that the MDAT and MAVRL papers give for the data sets.", main=True)
     report: str | None = setting(None, "Write the HTML report of a single result to this file.", main=True, path=True)
     figure: str | None = setting(None, "Draw F-beta against beta into this .svg file.", main=True, path=True)
 
     def model_post_init(self, _: Any) -> None:
         if not self.results:
-            raise UserError("name at least one result file, as written by `evaluate --output=result.json`")
-        if self.report and len(self.results) > 1:
-            raise UserError(f"--report makes the page of one result, and {len(self.results)} were given")
+            raise UserError("name at least one result, as `evaluate --output=result.json` writes, or a sweep's folder")
+        for item in self.rename:
+            if not all(item.rpartition("=")):
+                raise UserError(f"--rename={item}: write OLD=NEW")
         if self.figure and Path(self.figure).suffix.lower() != ".svg":
             raise UserError(f"--figure={self.figure}: the name must end in .svg")
 
     def table_format(self) -> str:
         return self.format or _FORMAT_OF_SUFFIX.get(Path(self.output or "").suffix.lower(), "terminal")
+
+    def table_choice(self) -> str:
+        from_folder = any(Path(place).expanduser().is_dir() for place in self.results)
+        return self.tables or ("summary" if from_folder and self.table_format() == "latex" else "all")
+
+    def new_names(self) -> dict[str, str]:
+        return {old: new for old, _, new in (item.rpartition("=") for item in self.rename)}

@@ -1,8 +1,9 @@
-"""Writes tables and notes for the terminal, Markdown and LaTeX. A name stays text, whatever it contains."""
+"""Writes tables and notes for the terminal and Markdown. A name stays text, whatever it contains."""
 
+import itertools
 import re
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from tabulate import tabulate
@@ -11,23 +12,7 @@ from tfadvmeta.common.text import printable
 
 # Markup, then what would start a link or an emoji.
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*_\[\]<>|&~$#@]|:(?=\S)|(?<=www)\.")
-# tabulate's own LaTeX escapes leave out brackets, ligatures, bars and quotation marks.
-_LATEX = str.maketrans(
-    {character: "\\" + character for character in "&%$#_{}"}
-    | {character: f"{{{character}}}" for character in "[]*"}  # after \\ these would be its arguments
-    | {character: character + "{}" for character in "-'"}  # no ligatures
-    | {
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "`": r"\textasciigrave{}",
-        '"': r"\texttt{\char34}",
-        "±": r"$\pm$",
-    }
-)
+_TERMINAL_WIDTH = 120
 
 
 class Table(NamedTuple):
@@ -37,6 +22,13 @@ class Table(NamedTuple):
     rows: list[list[str]]
     title: str = ""
     labels: int = 1  # the number of leading columns that hold names, which are aligned left
+    groups: Sequence[Sequence[str]] = ()  # [line][column]: headings above `header`, from the top
+    bold: Collection[tuple[int, int]] = ()  # (row, column)
+
+    def spans(self, line: int) -> list[list[int]]:
+        """Returns the runs of columns that share their headings in `groups`, from the top down to `line`."""
+        runs = itertools.groupby(range(len(self.header)), lambda at: [tier[at] for tier in self.groups[: line + 1]])
+        return [list(columns) for _, columns in runs]
 
 
 def paragraph(text: str) -> str:
@@ -47,12 +39,11 @@ def markdown_text(text: str) -> str:
     return _MARKDOWN_SPECIAL.sub(r"\\\g<0>", printable(text))
 
 
-def latex_text(text: str) -> str:
-    return re.sub(r"-\{\}(?!-)", "-", printable(text).translate(_LATEX))
-
-
 def terminal_table(table: Table) -> str:
-    return _tabulate(table, "plain", printable)
+    """A star stands for bold. A table with groups that is too wide goes on below, with its first columns again."""
+    if not table.groups:
+        return _terminal_columns(table, range(len(table.header)))
+    return "\n\n".join(_terminal_columns(table, columns) for columns in _parts_that_fit(table))
 
 
 def as_terminal(tables: Sequence[Table], notes: Sequence[str]) -> str:
@@ -61,38 +52,36 @@ def as_terminal(tables: Sequence[Table], notes: Sequence[str]) -> str:
 
 
 def as_markdown(tables: Sequence[Table], notes: Sequence[str]) -> str:
-    blocks = [f"### {markdown_text(table.title)}\n\n{_tabulate(table, 'pipe', markdown_text)}" for table in tables]
+    blocks = [f"### {markdown_text(table.title)}\n\n{_markdown_table(table)}" for table in tables]
     return "\n\n".join([*blocks, *map(markdown_text, notes)]) + "\n"
 
 
-def as_latex(tables: Sequence[Table], notes: Sequence[str]) -> str:
-    """Uses no floats, so that the notes stay under the tables and the whole can go inside the author's own float."""
-    needs = r"% Needs \usepackage{booktabs,graphicx}. Names in non-Latin letters need XeLaTeX or LuaLaTeX."
-    footnotes = [r"{\footnotesize\raggedright", *(rf"\noindent {latex_text(note)}\par" for note in notes), "}"]
-    return "\n\n".join([needs, *map(_latex_table, tables), "\n".join(footnotes)]) + "\n"
+def _tabulate(header: Sequence[str], rows: Sequence[Sequence[str]], style: str, labels: int) -> str:
+    return tabulate(rows, header, style, disable_numparse=True, stralign="right", colalign=["left"] * labels)
 
 
-def _tabulate(table: Table, style: str, escape: Callable[[str], str]) -> str:
-    header, *rows = ([*map(escape, row)] for row in [table.header, *table.rows])
-    return tabulate(rows, header, style, disable_numparse=True, stralign="right", colalign=["left"] * table.labels)
+def _markdown_table(table: Table) -> str:
+    header = [markdown_text(", ".join(filter(None, texts))) for texts in zip(*table.groups, table.header, strict=True)]
+    rows = [[*map(markdown_text, row)] for row in table.rows]
+    for row, column in table.bold:
+        rows[row][column] = f"**{rows[row][column]}**"
+    return _tabulate(header, rows, "pipe", table.labels)
 
 
-def _latex_table(table: Table) -> str:
-    def line(cells: Sequence[str]) -> str:
-        model, *figures = map(latex_text, cells)
-        return " & ".join([model, *(re.sub(r"(?<![^ (])-(?=\d+\.\d\d)", "$-$", figure) for figure in figures)]) + r" \\"
+def _terminal_columns(table: Table, columns: Sequence[int]) -> str:
+    header = ["\n".join(printable(line[at]) for line in [*table.groups, table.header]) for at in columns]
+    rows = [
+        ["*" * ((number, at) in table.bold) + printable(row[at]) for at in columns]
+        for number, row in enumerate(table.rows)
+    ]
+    return _tabulate(header, rows, "plain", table.labels)
 
-    width = len(table.header)
-    return "\n".join(
-        [
-            r"\noindent\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            rf"\begin{{tabular}}{{{'l' * table.labels}{'r' * (width - table.labels)}}}",
-            rf"\multicolumn{{{width}}}{{l}}{{\textbf{{{latex_text(table.title)}}}}} \\",
-            r"\toprule",
-            line(table.header),
-            r"\midrule",
-            *map(line, table.rows),
-            r"\bottomrule",
-            r"\end{tabular}}\par\bigskip",
-        ]
-    )
+
+def _parts_that_fit(table: Table) -> Iterator[list[int]]:
+    leading, part, *groups = table.spans(len(table.groups))
+    for group in groups:
+        if max(map(len, _terminal_columns(table, leading + part + group).splitlines())) > _TERMINAL_WIDTH:
+            yield leading + part
+            part = []
+        part = part + group
+    yield leading + part

@@ -59,7 +59,7 @@ def over_images(values: Values, *, difference: bool = False) -> Accuracy:
         return over_episodes(values, 1, 1, difference=difference)
     if np.isin(values, (0, 1)).all():
         mean = float(np.mean(values))
-        return _between(mean, *_clopper_pearson(mean, len(values)))
+        return between(mean, *_clopper_pearson(mean, len(values)))
     return over_episodes(values, 1, MOST_VERSIONS)
 
 
@@ -69,7 +69,7 @@ def over_left_out_images(values: Values) -> Accuracy:
     Two images that mislead each other's classifier fail together, which can double the variance.
     """
     mean = float(np.mean(values))
-    return _between(mean, *_clopper_pearson(mean, len(values) / 2)) if len(values) > 1 else without_interval(mean)
+    return between(mean, *_clopper_pearson(mean, len(values) / 2)) if len(values) > 1 else without_interval(mean)
 
 
 def mean_over_datasets(parts: Sequence[Accuracy]) -> Accuracy:
@@ -79,9 +79,9 @@ def mean_over_datasets(parts: Sequence[Accuracy]) -> Accuracy:
     if len(ranges) < len(parts):
         return without_interval(mean)
     if len(parts) == 1:
-        return _between(mean, *ranges[0])
+        return between(mean, *ranges[0])
     below, above = np.linalg.norm(np.array(ranges) - means[:, None], axis=0) / len(parts)
-    return _between(mean, mean - below, mean + above)
+    return between(mean, mean - below, mean + above)
 
 
 def over_reused_images(outcomes: Outcomes, draws: Draws, *, difference: bool = False) -> Accuracy:
@@ -107,7 +107,7 @@ def over_reused_images(outcomes: Outcomes, draws: Draws, *, difference: bool = F
     return _symmetric(mean, variance, asked, quantile, groups, difference)
 
 
-def _between(mean: float, low: float, high: float) -> Accuracy:
+def between(mean: float, low: float, high: float) -> Accuracy:
     return {"accuracy": mean, "ci95": float(max(mean - low, high - mean)), "low": float(low), "high": float(high)}
 
 
@@ -118,7 +118,7 @@ def _allowing_for_unseen(mean: float, low: float, high: float, groups: int, diff
     """
     least, unseen = -1.0 if difference else 0.0, 1 - 0.05 ** (1 / groups)
     low, high = min(low, mean - unseen * (mean - least)), max(high, mean + unseen * (1 - mean))
-    return _between(mean, max(low, least), min(high, 1.0))
+    return between(mean, max(low, least), min(high, 1.0))
 
 
 def _clopper_pearson(mean: float, answers: float) -> tuple[float, float]:

@@ -23,7 +23,7 @@ class Published(NamedTuple):
     clean: float
     robust: float | None
     source: str  # the paper, its table and its setting
-    ordinary: bool  # True for an ordinary classifier, False for few-shot episodes
+    shots: int  # of 5-way episodes; 0 for an ordinary classifier
     paper: str
 
 
@@ -33,8 +33,8 @@ def published_figures() -> Iterator[Published]:
         paper, table = row["paper"], tables[row["paper"], row["table"]]
         numbers = (float(Fraction(row[name])) if row[name] else None for name in ("epsilon", "clean", "robust"))
         source = f"Table {row['table']} of {_CITATIONS[paper]} ({paper}): {table['setting']}"
-        ordinary = table["classifier"] == "ordinary"
-        yield Published._make([row["method"], row["dataset"], row["attack"], *numbers, source, ordinary, paper])
+        shots = int(table["shots"])
+        yield Published._make([row["method"], row["dataset"], row["attack"], *numbers, source, shots, paper])
 
 
 def _read(name: str) -> Iterator[dict[str, str]]:

@@ -17,8 +17,11 @@ from matplotlib.figure import Figure
 
 from tfadvmeta.common.text import printable
 from tfadvmeta.errors import UserError
-from tfadvmeta.evaluation.result import Cka, EpsilonCurve, FBetaCurve, LossSurface, Result, bounds
+from tfadvmeta.evaluation.result import Cka, EpsilonCurve, FBetaCurve, LossSurface, bounds
 from tfadvmeta.evaluation.statistics.metrics import f_beta
+from tfadvmeta.reports.compare.rows import Row
+from tfadvmeta.reports.compare.summary import Column
+from tfadvmeta.reports.compare.titles import title_of
 from tfadvmeta.reports.wording import format_epsilon
 
 BLUE, GREY = "#1f5fa8", "#5b6572"
@@ -90,23 +93,23 @@ def cka_bars(axes: Axes, cka: Cka) -> None:
     axes.set(xlabel="CKA of clean and attacked features", xlim=(0, 1))
 
 
-def f_beta_figure(results: Sequence[Result], names: Sequence[str]) -> str:
-    """Returns MDAT's Figure 2 as SVG, with a panel for each data set and epsilon, and a curve for each result."""
-    panels: dict[str, dict[int, tuple[float, float]]] = {}
-    for index, result in enumerate(results):
-        for dataset in result["datasets"]:
-            for robust in (row for row in dataset["robust"] if "verdict" not in row):
-                title = f"{printable(dataset['name'])}, ε = {format_epsilon(robust['epsilon'])}"
-                panels.setdefault(title, {})[index] = dataset["clean"]["accuracy"], robust["accuracy"]
+def f_beta_figure(rows: Sequence[Row]) -> str:
+    """Returns MDAT's Figure 2 as SVG, with a panel for each test and a curve for each method."""
+    panels: dict[str, dict[tuple[int, str], tuple[float, float]]] = {}
+    for row in rows:
+        if row.robust and "verdict" not in row.robust and row.dataset is not None and not row.published:
+            *test, threat = map(printable, Column(row.dataset, row.task, row.attack, row.epsilon).headings())
+            curves = panels.setdefault(f"{', '.join(filter(None, test))}\n{threat}", {})
+            curves[row.place, title_of(row.model)] = row.clean["accuracy"], row.robust["accuracy"]
     if not panels:
         raise UserError("--figure: no result has a robust accuracy")
     betas, columns = np.linspace(0, 2, 41), min(len(panels), 3)
-    rows = -(-len(panels) // columns)
-    with _drawing((4.4 * columns, 3.4 * rows), {"svg.fonttype": "none", "text.parse_math": False}) as figure:
+    height = -(-len(panels) // columns)
+    with _drawing((4.4 * columns, 3.4 * height), {"svg.fonttype": "none", "text.parse_math": False}) as figure:
         for place, (title, curves) in enumerate(panels.items(), 1):
-            axes, lines = figure.add_subplot(rows, columns, place), []
-            for index, pair in curves.items():
+            axes, lines = figure.add_subplot(height, columns, place), []
+            for (index, _), pair in curves.items():
                 lines += axes.plot(betas, [100 * f_beta(*pair, beta) for beta in betas], color=f"C{index}")
             axes.set(title=title, xlabel="β", ylabel="F-beta, %")
-            axes.legend(lines, [printable(names[index]) for index in curves])
+            axes.legend(lines, [printable(name) for _, name in curves])
         return _svg(figure)
