@@ -58,6 +58,7 @@ def test_a_saved_result_makes_a_page_without_tensorflow(folder):
         (["a.json", "--output=."], "is a folder"),
         (["a.json", "--output=a.json/t.md"], "--output=a.json/t.md: cannot be written"),
         (["a.json", "b,c.json", "--report=page.html"], "one result"),
+        (["a.json", "--shots=5,1"], "--shots=1: no result has it; choose from 5"),
         (["a.json", "--rename=a"], "write OLD=NEW"),
         (["a.json", "--rename=x=y"], "no method or data set is called 'x'; choose from a, birds"),
         (["a.json", "b,c.json", "--rename=a=b"], "the same name"),
@@ -148,10 +149,16 @@ def test_a_sweeps_folder_gives_one_latex_table(sweep):
 
 
 def test_a_folder_named_first_is_the_baseline_and_is_not_counted_twice(sweep, capsys):
-    assert compare.main(["sweep/nt", "sweep", "--format=csv"]) == 0
+    assert compare.main(["sweep/at", "sweep", "--format=csv"]) == 0
     rows = list(csv.DictReader(capsys.readouterr().out.splitlines()))
-    assert [(row["model"], row["seeds"], row["against"]) for row in rows] == [("nt", "3", ""), ("at", "3", "nt")] * 2
-    assert [row["clean_best"] for row in rows] == ["1", "0"] * 2
+    assert [(row["model"], row["seeds"], row["against"]) for row in rows] == [("at", "3", ""), ("nt", "3", "at")] * 2
+    assert [row["clean_best"] for row in rows] == ["0", "1"] * 2
+
+
+def test_a_sweep_starts_with_its_baseline_and_flags_choose_its_columns(sweep, capsys):
+    assert compare.main(["sweep", "a.json", "--shots=1", "--attack=worst", "--dataset=birds", "--format=csv"]) == 0
+    rows = csv.DictReader(capsys.readouterr().out.splitlines())
+    assert [(row["model"], row["task"]) for row in rows] == [("nt", "5-way 1-shot"), ("at", "5-way 1-shot")]
 
 
 def test_a_folder_says_what_it_lacks(sweep, capsys):

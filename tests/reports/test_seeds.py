@@ -107,9 +107,10 @@ def test_a_run_counts_once():
     earlier["model"] |= {"fingerprint": "other", "step": 5}
     relabelled["model"]["fingerprint"] = second["model"]["fingerprint"]
     other_episodes = steady("a", [0.9], queries=3)[0]
-    (row,) = compared(other_episodes, earlier, first, first, second, relabelled)
+    row, apart = compared(other_episodes, first, first, second, relabelled, earlier)
     assert (row.seeds, row.clean["accuracy"]) == (2, pytest.approx(0.55))
-    assert "those of step 5 are left out" in row.notes[1] and "Seeds 1 and 7 of a have the same weights" in row.notes[0]
+    assert row.notes == ("Seeds 1 and 7 of a (0.json) have the same weights, which count once.",)
+    assert (apart.model, apart.seeds, apart.clean["accuracy"]) == ("a (5.json)", 1, pytest.approx(0.1))
 
 
 def test_only_a_recipe_and_its_head_make_a_method():
@@ -126,6 +127,13 @@ def test_only_a_recipe_and_its_head_make_a_method():
         ("old (4.json)", 1),
     ]
     assert "The runs of a (0.json) are a, renamed" in rows[0].notes[0]
+
+
+def test_a_method_that_was_trained_for_each_data_set_has_one_row():
+    runs = [run(name, seed, dataset(data), recipe=name + data) for data in "xy" for name in "ab" for seed in (0, 1)]
+    (table,), notes = lay_out(compared(*runs), "summary")
+    assert [line[:2] for line in table.rows] == [["a", "2"], ["b", "2"]] and all(map(all, table.rows))
+    assert "different training runs" in notes[1]
 
 
 def test_one_doubted_seed_leaves_its_row_in_doubt_and_unranked():

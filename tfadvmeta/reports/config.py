@@ -27,6 +27,9 @@ class CompareConfig(Settings, frozen=True):
         choices=("summary", "details", "all"),
         main=True,
     )
+    dataset: tuple[str, ...] = setting((), "Keep only the figures on these data sets.")
+    shots: tuple[int, ...] = setting((), "Keep only the figures with these numbers of shots.")
+    attack: tuple[str, ...] = setting((), "Keep only the figures under these attacks.")
     rename: tuple[str, ...] = setting((), "New names for methods and data sets, such as mine=Ours,photos=Birds.")
     papers: bool = setting(False, "Add the figures that the MDAT and MAVRL papers give for the data sets.", main=True)
     report: str | None = setting(None, "Write the HTML report of a single result to this file.", main=True, path=True)

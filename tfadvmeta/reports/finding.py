@@ -7,6 +7,7 @@ from pathlib import Path
 from tfadvmeta.common.files import public_name
 from tfadvmeta.common.text import first_few, printable
 from tfadvmeta.errors import UserError
+from tfadvmeta.reports.compare.titles import METHOD_ORDER
 
 _RUN_FOLDERS = (".", "*", "*/*", "*/*/*")  # a run, one method's runs, a sweep, or a folder of sweeps
 
@@ -24,8 +25,8 @@ def find_results(places: Sequence[str]) -> list[tuple[Path, str]]:
 
 def _in_folder(folder: Path) -> list[Path]:
     loose = [file for file in folder.glob("*.json") if file.is_file() and b'"per_episode"' in file.read_bytes()]
-    files = sorted(loose + [file for runs in _RUN_FOLDERS for file in folder.glob(f"{runs}/results/*.json")])
-    files = [file for file in files if not file.name.startswith(".")]  # such as the twins that macOS leaves
+    stored = [file for runs in _RUN_FOLDERS for file in folder.glob(f"{runs}/results/[!.]*.json")]
+    files = sorted(loose + stored, key=lambda file: [*map(_rank, file.relative_to(folder).with_suffix("").parts)])
     if not files:
         raise UserError(f"{folder}: holds no results; `evaluate --model=SWEEP` writes those of a sweep's runs")
     evaluated = {file.parents[1] for file in files if file.parent.name == "results"}
@@ -33,3 +34,9 @@ def _in_folder(folder: Path) -> list[Path]:
     if missing := [printable(str(run)) for run in sorted(runs - evaluated) if run.name.startswith("seed_")]:
         warnings.warn(f"these runs have no results, and are left out: {first_few(missing)}", stacklevel=1)
     return files
+
+
+def _rank(name: str) -> tuple[int, str]:
+    """Puts the papers' methods in their usual order, so that the baseline is first, and then the rest by name."""
+    method = name if name in METHOD_ORDER else name.partition("_")[0]
+    return (*METHOD_ORDER, method).index(method), name

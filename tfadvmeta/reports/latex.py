@@ -69,8 +69,8 @@ def _table(table: Table) -> str:
     width = len(table.header)
     return "\n".join(
         [
-            rf"\noindent\textbf{{\boldmath {latex_text(table.title)}}}\par\nopagebreak\smallskip",
-            r"\noindent\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"\noindent{{\small\bfseries\boldmath {latex_text(table.title)}}}\par\nopagebreak\smallskip",
+            r"\noindent\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{\setlength{\tabcolsep}{4pt}%",
             rf"\begin{{tabular}}{{{'l' * table.labels}{'r' * (width - table.labels)}}}",
             r"\toprule",
             *(_group_headings(table, number) for number in range(len(table.groups))),

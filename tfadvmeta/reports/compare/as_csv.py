@@ -8,7 +8,7 @@ from typing import Any
 from tfadvmeta.common.text import inert, printable
 from tfadvmeta.evaluation.result import bounds
 from tfadvmeta.reports.compare.rows import Row
-from tfadvmeta.reports.compare.summary import Column, best_of, by_method, cells_of, seed_count
+from tfadvmeta.reports.compare.summary import Column, best_of, by_method, cells_of, seed_count, summary_parts
 
 
 def details_as_csv(rows: Sequence[Row]) -> str:
@@ -20,7 +20,7 @@ def details_as_csv(rows: Sequence[Row]) -> str:
 
 def summary_as_csv(rows: Sequence[Row]) -> str:
     """Gives a line to each method. A column of the summary becomes three: the mean, its deviation, and 1 if best."""
-    parts = [[row for row in rows if row.published == published] for published in (False, True)]
+    parts = summary_parts(rows)
     tables = [cells_of(part) for part in parts]
     columns = list(dict.fromkeys(column for table in tables for column in table))
     names = [", ".join(filter(None, column.headings())).replace("ε =", "epsilon") for column in columns]

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tfadvmeta.evaluation.result import DatasetResult, Result, epsilon_indices
@@ -41,14 +41,25 @@ class Entry:
 class _Method:
     identity: Hashable
     source: str  # the file or folder of its first result
+    seeded: bool  # its identity is a recipe, and not one model
     runs: dict[Test, list[Run]] = dataclasses.field(default_factory=dict)
+    joined: bool = False  # see `_joined`
+
+    def models(self) -> list[Any]:
+        return [run.model for runs in self.runs.values() for run in runs]
+
+    def takes(self, model: Any, tests: Collection[Test]) -> bool:
+        """Other weights of a seed that it has, such as an earlier checkpoint's, are no further seed."""
+        if not self.seeded:
+            return self.runs.keys().isdisjoint(tests)
+        return all(own["fingerprint"] == model["fingerprint"] for own in self.models() if own["seed"] == model["seed"])
 
     def run_names(self) -> list[str]:
-        return list(dict.fromkeys(wording.format_model(run.model) for runs in self.runs.values() for run in runs))
+        return list(dict.fromkeys(map(wording.format_model, self.models())))
 
     def name(self) -> str:
         """Returns the name that its runs share, or else that of the training method."""
-        model = next(iter(self.runs.values()))[0].model
+        model = self.models()[0]
         shared = len(self.run_names()) == 1 or not model["method"]
         return wording.format_model(model if shared else model | {"name": model["method"]})
 
@@ -56,7 +67,7 @@ class _Method:
 def group_results(results: Sequence[Result], sources: Sequence[str]) -> list[Entry]:
     """Returns the entries by data set, then by task, then by method. Data sets and methods keep the order given."""
     datasets = [dataset for result in results for dataset in result["datasets"]]
-    methods = _methods(results, sources, datasets)
+    methods = _joined(_methods(results, sources, datasets))
     names = [method.name() for method in methods]
     labels = numbered(
         [
@@ -93,17 +104,34 @@ def _methods(results: Sequence[Result], sources: Sequence[str], datasets: Sequen
     for place, (result, source) in enumerate(zip(results, sources, strict=True)):
         model, runs = result["model"], dict(tests(result))
         # With --support, the user's photos make the classifier as much as the recipe does.
-        seeded = model.get("recipe") and model.get("seed") is not None and "support" not in result["datasets"][0]
+        seeded = None not in (model.get("recipe"), model.get("seed")) and "support" not in result["datasets"][0]
         identity = (
             model.get("recipe") if seeded else (model["name"], model["fingerprint"] or place),
             model.get("head"),
         )
-        fitting = (each for each in methods if each.identity == identity and (seeded or not each.runs.keys() & runs))
-        if (method := next(fitting, None)) is None:
-            methods.append(method := _Method(identity, source))
+        fitting = [each for each in methods if each.identity == identity and each.takes(model, runs.keys())]
+        if (method := max(fitting, key=lambda each: each.source == source, default=None)) is None:
+            methods.append(method := _Method(identity, source, seeded))
         for test, run in runs.items():
             method.runs.setdefault(test, []).append(run)
     return methods
+
+
+def _joined(methods: Sequence[_Method]) -> list[_Method]:
+    """Joins recipes of one name and method that never met the same data set and task, as when each set has a sweep."""
+
+    def complements(first: _Method, other: _Method) -> bool:
+        tasks = [{(test.dataset, test.task) for test in each.runs} for each in (first, other)]
+        alike = len({(each.name(), each.models()[0]["method"]) for each in (first, other)}) == 1
+        return first.seeded and other.seeded and alike and not tasks[0] & tasks[1]
+
+    joined: list[_Method] = []
+    for method in methods:
+        if first := next((each for each in joined if complements(each, method)), None):
+            first.runs, first.joined = first.runs | method.runs, True
+        else:
+            joined.append(method)
+    return joined
 
 
 def _episodes_of(dataset: DatasetResult) -> tuple:
@@ -113,25 +141,20 @@ def _episodes_of(dataset: DatasetResult) -> tuple:
 def _entry(label: str, place: int, method: _Method, test: Test, usual: Mapping[tuple, int]) -> Entry:
     """Counts a seed, or a set of weights, once. Of its results, the longest on the most usual episodes is kept."""
 
-    def merit(run: Run) -> tuple[int, ...]:
-        return usual[_episodes_of(run.dataset)], run.dataset["episodes"], run.model["step"] or 0
+    def merit(run: Run) -> tuple[int, int]:
+        return usual[_episodes_of(run.dataset)], run.dataset["episodes"]
 
     kept: dict[Any, Run] = {}
     notes = []
     for run in sorted(method.runs[test], key=merit, reverse=True):
         seed, weights = run.model.get("seed"), run.model["fingerprint"]
-        same = kept.get(seed) or next(
-            (each for each in kept.values() if weights and each.model["fingerprint"] == weights), None
-        )
-        if same is None:
-            kept[seed] = run
-        elif same.model["fingerprint"] != weights:
-            notes.append(
-                f"Seed {seed} of {label} was given with different weights. Those of step {same.model['step']} count, "
-                f"and those of step {run.model['step']} are left out."
-            )
-        elif same.model.get("seed") != seed:
-            notes.append(f"Seeds {same.model['seed']} and {seed} of {label} have the same weights, which count once.")
+        twins = [other for other in kept if weights and other != seed and kept[other].model["fingerprint"] == weights]
+        if twins:
+            notes.append(f"Seeds {twins[0]} and {seed} of {label} have the same weights, which count once.")
+        else:
+            kept.setdefault(seed, run)
     if len(method.run_names()) > 1:
-        notes.append(f"The runs of {label} are {', '.join(method.run_names())}, which differ only in their seeds.")
-    return Entry(label, place, test, {seed: kept[seed].dataset for seed in sorted(kept)}, tuple(notes))
+        notes.append(f"The runs of {label} are {', '.join(method.run_names())}.")
+    if method.joined:
+        notes.append("A row's figures on different data sets or tasks may come from different training runs.")
+    return Entry(label, place, test, {seed: kept[seed].dataset for seed in sorted(kept)}, tuple(dict.fromkeys(notes)))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from tfadvmeta.evaluation.result import Accuracy
 from tfadvmeta.reports.compare.as_csv import details_as_csv, summary_as_csv
 from tfadvmeta.reports.compare.rows import Row, grouped
-from tfadvmeta.reports.compare.summary import by_method, summary_table
+from tfadvmeta.reports.compare.summary import by_method, summary_parts, summary_table
 from tfadvmeta.reports.compare.titles import title_of
 from tfadvmeta.reports.latex import as_latex
 from tfadvmeta.reports.tables import Table, as_markdown, as_terminal
@@ -43,7 +43,9 @@ def lay_out(rows: Sequence[Row], tables: str = "all") -> tuple[list[Table], list
     shown: list[Table] = []
     legend: list[str] = []
     if tables == "summary" or (tables == "all" and not lone):
-        shown += _summaries(rows, footnotes)
+        # On one data set, the details already have the papers' figures side by side.
+        across = tables == "summary" or len({row.dataset for row in rows}) > 1
+        shown += _summaries(rows if across else measured, footnotes)
         legend += _summary_legend(measured, shown[0])
     if tables != "summary":
         shown += _details(rows, footnotes)
@@ -55,7 +57,7 @@ def lay_out(rows: Sequence[Row], tables: str = "all") -> tuple[list[Table], list
         )
     if len(measured) < len(rows):
         legend.append("Papers' figures are never paired; their F0.5 and averages are computed from their accuracies.")
-    return shown, [" ".join(legend), *footnotes.lines()] if legend else footnotes.lines()
+    return shown, [" ".join(legend), *footnotes.lines()]
 
 
 def _general_caveats(methods: Sequence[Sequence[Row]]) -> list[str]:
@@ -69,9 +71,8 @@ def _summaries(rows: Sequence[Row], footnotes: Footnotes) -> Iterator[Table]:
         return name + footnotes.cite(note for row in own for note in row.caveats)
 
     spread = ", mean ± standard deviation over training seeds" * any(row.seeds > 1 for row in rows)
-    yield summary_table([row for row in rows if not row.published], f"accuracy in %{spread}", label)
-    if published := [row for row in rows if row.published]:
-        yield summary_table(published, "accuracy in %, as the papers give it", label)
+    for part in summary_parts(rows):
+        yield summary_table(part, "accuracy in %" + (", as the papers give it" if part[0].published else spread), label)
 
 
 def _summary_legend(rows: Sequence[Row], table: Table) -> Iterator[str]:

@@ -66,6 +66,11 @@ def by_method(rows: Sequence[Row]) -> list[list[Row]]:
     return grouped(sorted(rows, key=lambda row: row.place), _model)
 
 
+def summary_parts(rows: Sequence[Row]) -> list[list[Row]]:
+    """Returns the measured rows, and then the papers' rows for each attack, which have their own clean figures."""
+    return grouped(sorted(rows, key=lambda row: row.published), lambda row: row.published and row.attack)
+
+
 def seed_count(rows: Sequence[Row]) -> str:
     counts = sorted({row.seeds for row in rows})
     return f"{counts[0]} to " * (len(counts) > 1) + str(counts[-1])

@@ -2,8 +2,12 @@
 
 import re
 
-_CAPITALS = ("nt", "at", "alp", "atda", "mdat", "kld", "skl", "aq", "adml", "mavrl", "trades", "acl", "byorl")
-_TITLES = {name: name.upper() for name in (*_CAPITALS, "fc100", "cub", "isic")} | {
+# As the papers list them, with the baselines first.
+METHOD_ORDER = (
+    *("nt", "at", "atda", "atda_l2", "alp", "kld", "skl", "mdat"),
+    *("trades", "rocl", "acl", "byorl", "adml", "aq", "rmaml", "mavrl"),
+)
+_TITLES = {name: name.upper() for name in (*METHOD_ORDER, "fc100", "cub", "isic")} | {
     "atda_l2": "ATDA-l2",
     "rmaml": "R-MAML",
     "rocl": "RoCL",
