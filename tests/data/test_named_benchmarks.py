@@ -144,16 +144,20 @@ def test_flower_download(tmp_path, write_image, load):
             load("flower", "test", tmp_path)
 
 
-def test_cars_download(tmp_path, write_image, load):
+def test_cars_download_is_cropped_to_its_boxes(tmp_path, load):
     names = ["AM General Hummer SUV 2000", "Acura RL Sedan 2012", "Acura TL Sedan 2012", "Acura TL Type-S 2008"]
-    rows = np.array([[(5, 4, "00001.jpg"), (5, 1, "00002.jpg")]], [("bbox_x1", "O"), ("class", "O"), ("fname", "O")])
+    fields = [(name, "O") for name in ("bbox_x1", "bbox_y1", "bbox_x2", "bbox_y2", "class", "fname")]
+    rows = np.array([[(160, 80, 320, 160, 4, "00001.jpg"), (16, 160, 80, 320, 1, "00002.jpg")]], fields)
     (tmp_path / "cars" / "devkit").mkdir(parents=True)
     savemat(tmp_path / "cars" / "devkit" / "cars_meta.mat", {"class_names": np.array([names], object)})
     savemat(tmp_path / "cars" / "devkit" / "cars_train_annos.mat", {"annotations": rows})
     with pytest.raises(UserError, match="unpack cars_train/"):
         load("cars", "test", tmp_path)
-    write_image(tmp_path / "cars" / "cars_train" / "00001.jpg", "red")
-    write_image(tmp_path / "cars" / "cars_train" / "00002.jpg", "blue")
+    (tmp_path / "cars" / "cars_train").mkdir()
+    for (*box, _, file), colour in zip(rows[0], ("red", "blue"), strict=True):
+        photo = Image.new("RGB", (400, 400), "lime")
+        photo.paste(colour, tuple(box))
+        photo.save(tmp_path / "cars" / "cars_train" / file)
     assert colours(load("cars", "test", tmp_path)) == {names[3]: "r"}
     assert colours(load("cars", "train", tmp_path)) == {names[0]: "b"}
 

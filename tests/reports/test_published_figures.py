@@ -1,5 +1,6 @@
 import re
 
+import numpy as np
 import pytest
 from reports.built_results import ROBUST, compared, dataset, result
 
@@ -37,29 +38,45 @@ def test_mdat_tables_match_the_paper(shared, table):
     assert rows == [[row[0], *row[1::2]] for row in printed(shared, "mdat.txt", table)]
 
 
-@pytest.mark.parametrize(
-    ("table", "lines", "average"),
-    [(7, [0, 2, 1], 10), (8, [7], 10), (9, [0, 1], 10), (10, [0, 1], 10), (11, [0, 1], 6)],
-)
-def test_mavrl_tables_match_the_paper(shared, table, lines, average):
-    rows = [[value for figure in row for value in (figure.clean, figure.robust)] for row in ours(table, "MAVRL")]
-    paper = printed(shared, "mavrl_supplement.txt", table)
-    assert rows == [paper[line][:average] + paper[line][average + 2 :] for line in lines]
+UNSEEN = ["mini_imagenet", "tiered_imagenet", "cub", "flower", "cars"]
+PARTS = ["one encoder, no cosine term", "one encoder", "no cosine term", "class-wise attack"]
+FIRST_ORDER = ["MAVRL, FOMAML, 3-step training", "MAVRL, FOMAML, 7-step training"]
+# Each table's columns, with None for an average, and the labels of its rows.
+SUPPLEMENT = {
+    6: ([*UNSEEN, None, "cifar_fs"], [*(f"MAVRL, {part}" for part in PARTS), "MAVRL"]),
+    7: ([*UNSEEN, None, "cifar_fs"], ["R-MAML", "MAVRL, Ours-MAML", "MAVRL"]),
+    8: (
+        UNSEEN,
+        [
+            *("MAVRL, MAML(θ), 3-step training", FIRST_ORDER[0], "MAVRL, 3-step training", "AQ, 3-step training"),
+            *("MAVRL, MAML(θ), 7-step training", FIRST_ORDER[1], "MAVRL", "AQ"),
+        ],
+    ),
+    9: ([*UNSEEN, None], ["MAVRL, KL consistency", "MAVRL, contrastive consistency", "MAVRL"]),
+    10: (
+        ["cifar_fs", "mini_imagenet", "cub", "flower", "cars", None],
+        ["AQ, trained on tiered_imagenet", "MAVRL, trained on tiered_imagenet"],
+    ),
+    11: (["eurosat", "isic", "crop_disease", None], ["AQ", "MAVRL"]),
+    12: (["cifar_fs", "mini_imagenet", "tiered_imagenet", "cub", "cars"], [*np.repeat(FIRST_ORDER, 3)]),
+}
 
 
-def test_the_table_of_attack_settings_matches_the_paper_at_the_usual_epsilon(shared):
-    rows = [
-        [value for figure in row if figure.attack == attack for value in (figure.clean, figure.robust)]
-        for row in ours(12, "MAVRL")
-        for attack in ("PGD-20", "PGD-40")
-    ]
-    paper = printed(shared, "mavrl_supplement.txt", 12)
-    assert rows == paper[:2] + paper[3:5]
+def test_every_few_shot_figure_of_the_supplement_is_there_and_no_other(shared):
+    expected = set()
+    for table, (datasets, labels) in SUPPLEMENT.items():
+        attacks = [("PGD-20", 8 / 255), ("PGD-40", 8 / 255), ("PGD-20, radius 300, step size 8/2550", 1)]
+        lines = [line[-2 * len(datasets) :] for line in printed(shared, "mavrl_supplement.txt", table)]
+        for number, (label, line) in enumerate(zip(labels, lines, strict=True)):
+            attack = attacks[number % 3 if table == 12 else 0]
+            cells = zip(datasets, line[::2], line[1::2], strict=True)
+            expected |= {(label, name, *attack, clean, robust) for name, clean, robust in cells if name}
+    assert {figure[:6] for figure in PUBLISHED if figure.paper == "MAVRL" and figure.shots} == expected
 
 
-def test_the_ablations_row_gives_the_f_score_that_the_paper_prints():
-    ((figure,),) = ours(6, "MDAT")
-    assert f_beta(figure.clean, figure.robust) == pytest.approx(56.16, abs=0.01)
+def test_the_ablations_rows_give_the_f_scores_that_the_paper_prints():
+    scores = [[f_beta(figure.clean, figure.robust) for figure in row] for row in ours(6, "MDAT")]
+    assert np.array(scores) == pytest.approx(np.array([[64.08, 60.24, 57.22], [65.29, 60.48, 56.16]]), abs=0.01)
 
 
 def test_a_label_names_one_figure():
@@ -110,11 +127,18 @@ def test_a_papers_figure_keeps_its_own_epsilon():
     ]
 
 
+def test_the_large_radius_is_shown_only_beside_one():
+    for epsilon, expected in [(1, 1), (4 / 255, 8 / 255)]:
+        rows = compared(result("a", dataset("cifar_fs", robust={epsilon: ROBUST})), papers=True)
+        assert [*{row.epsilon for row in rows[1:]}] == pytest.approx([expected])
+
+
 def test_a_papers_average_is_over_the_data_sets_shown():
     names = ("mini_imagenet", "tiered_imagenet", "cub", "flower", "cars")
     tables, _ = lay_out(compared(result("a", *map(dataset, names)), papers=True))
-    (mavrl,) = (row for row in tables[1].rows if row[0].startswith("paper: MAVRL ("))
-    assert not tables[1].bold
+    (table,) = (table for table in tables if "PGD-20, ε = 8/255" in table.header)
+    (mavrl,) = (row for row in table.rows if row[0].startswith("paper: MAVRL ("))
+    assert not table.bold
     assert mavrl[-2:] == ["50.12", "28.20"]  # the paper prints 50.32, which its own five figures do not give
 
 

@@ -43,12 +43,20 @@ def read_cub(root: Path, by_image: bool) -> Listing | None:
 
 
 def read_cars(root: Path, by_image: bool) -> Listing | None:
-    """The cross-domain benchmark, which is split by class, uses only the training images, uncropped."""
+    """The split by class has only the training images, cropped to the cars, as in BOIL (Oh et al. 2021)."""
     if not (train := find(root, "devkit/cars_train_annos.mat")):
         return None
     meta = train.with_name("cars_meta.mat")
     if not by_image:
-        return _listing(_cars(root, "cars_train", train, meta))
+        files = _cars(root, "cars_train", train, meta)
+        with _parsing(train):
+            # These corners count from 1. They are used as they stand, as BOIL does, so that the pixels are the same.
+            corners = _read_matlab(train)["annotations"][["bbox_x1", "bbox_y1", "bbox_x2", "bbox_y2"]]
+            boxes = {
+                str(path): (int(left), int(top), int(right), int(bottom))
+                for (_, path), (left, top, right, bottom) in zip(files, corners, strict=True)
+            }
+        return Listing({UNSPLIT: _classes(files)}, boxes)
     # The test labels were published apart from the devkit, whose own list of test images has none.
     name = "cars_test_annos_withlabels.mat"
     if not (test := find(root, name) or find(root, f"devkit/{name}")):
