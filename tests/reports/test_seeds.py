@@ -142,7 +142,7 @@ def test_one_doubted_seed_leaves_its_row_in_doubt_and_unranked():
     low = [run(name, 0, robust={EPSILON: [level] * 4}) for name, level in [("b", 0.2), ("c", 0.1)]]
     rows = compared(run("a", 0), doubted, *low)
     (table,), notes = lay_out(rows, "summary")
-    assert (table.rows[0][-1], table.bold) == ("not established (at most 45.00)", {(1, 3)})
+    assert (table.rows[0][-1], table.bold) == ("not established", {(1, 3)})
     assert "WARNING (no_gradients) on birds, seed 1:" in notes[1]
     assert (rows[1].robust_difference, rows[2].baseline) == (None, "b")
 

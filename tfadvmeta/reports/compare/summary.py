@@ -7,7 +7,7 @@ from tfadvmeta.evaluation.result import Accuracy
 from tfadvmeta.reports.compare.rows import Row, grouped
 from tfadvmeta.reports.compare.titles import attack_title, title_of
 from tfadvmeta.reports.tables import Table
-from tfadvmeta.reports.wording import format_accuracy, format_epsilon, percent
+from tfadvmeta.reports.wording import format_epsilon, percent
 
 
 class Column(NamedTuple):
@@ -30,8 +30,8 @@ class Cell(NamedTuple):
     deviation: float | None
 
     def text(self) -> str:
-        if "verdict" in self.figure:
-            return format_accuracy(self.figure)
+        if verdict := self.figure.get("verdict"):
+            return str(verdict)
         return percent(self.figure["accuracy"]) + ("" if self.deviation is None else f" ± {percent(self.deviation)}")
 
 
