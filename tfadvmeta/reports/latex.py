@@ -53,9 +53,9 @@ def as_latex(tables: Sequence[Table], notes: Sequence[str]) -> str:
 
 
 def _known_to_pdflatex(letter: str) -> bool:
-    base, *accents = unicodedata.normalize("NFD", letter)
-    accented = ord(letter) < 0x180 and base.isascii() and _OGONEK not in accents
-    return accented or letter in _ESCAPES or letter in "ßæÆøØœŒłŁ“”\u2013\u2014\u2018\u2019"
+    parts = unicodedata.normalize("NFD", letter)  # a base letter and its accents
+    latin = ord(letter) < 0x180 and parts[0].isascii() and _OGONEK not in parts
+    return latin or letter in _ESCAPES or letter in "ßæÆøØœŒłŁ“”\u2013\u2014\u2018\u2019"
 
 
 def _table(table: Table) -> str:

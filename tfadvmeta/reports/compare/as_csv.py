@@ -58,7 +58,7 @@ def _source(row: Row) -> str:
 
 
 def _record(row: Row, best: dict[Column, set[str]]) -> dict[str, Any]:
-    means, ranges = {}, {}
+    means, ranges = dict[str, Any](), dict[str, Any]()
     for name in ("clean", "robust", "clean_difference", "robust_difference"):
         figure = None if "verdict" in (getattr(row, name) or ()) else getattr(row, name)  # The notes say why.
         means[name], means[f"{name}_ci95"] = figure and figure["accuracy"], figure and figure["ci95"]
