@@ -136,6 +136,11 @@ def test_a_method_that_was_trained_for_each_data_set_has_one_row():
     assert "different training runs" in notes[1]
 
 
+def test_a_row_that_met_two_attacks_is_not_said_to_have_met_one():
+    (table,), notes = lay_out(compared(run("a", 0), run("a", 0, attack="pgd")), "summary")
+    assert len(table.rows) == 1 and "Only pgd was run for the figures under pgd." in notes[1]
+
+
 def test_one_doubted_seed_leaves_its_row_in_doubt_and_unranked():
     doubted = run("a", 1, warnings=["no_gradients"])
     doubted["datasets"][0]["robust"][0]["verdict"] = "not established"

@@ -101,12 +101,15 @@ def remarks(datasets: Sequence[DatasetResult]) -> list[str]:
     return [f"{part['name']}: " * (len(datasets) > 1) + text for part in datasets for text in part.get("remarks", [])]
 
 
-def caveats(*datasets: DatasetResult) -> list[str]:
-    """Returns the sentences that must be shown beside these data sets' figures, each once."""
-    return list(dict.fromkeys(caveat for dataset in datasets for caveat in _caveats(dataset)))
+def caveats(*datasets: DatasetResult, among_others: bool = False) -> list[str]:
+    """Returns the sentences that must be shown beside these data sets' figures, each once.
+
+    `among_others` says that figures under other attacks are shown too.
+    """
+    return list(dict.fromkeys(caveat for dataset in datasets for caveat in _caveats(dataset, among_others)))
 
 
-def _caveats(dataset: DatasetResult) -> Iterator[str]:
+def _caveats(dataset: DatasetResult, among_others: bool) -> Iterator[str]:
     name, note, attack = dataset["name"], dataset["note"], dataset["protocol"]["threat"]["attack"]
     if note:
         yield f"This is not the whole standard {name} ({note}), so these figures do not compare with published ones."
@@ -124,8 +127,8 @@ def _caveats(dataset: DatasetResult) -> Iterator[str]:
         # A model without gradients gets square even under --attack=worst.
         advice = "" if attack == "square" else " --attack=worst gives the figure to rely on."
         yield (
-            f"Only {attack} was run. One attack alone can show that a model is not robust, but not that it is: "
-            f"stronger attacks may leave far less.{advice}"
+            f"Only {attack} was run{f' for the figures under {attack}' * among_others}. One attack alone can show that "
+            f"a model is not robust, but not that it is: stronger attacks may leave far less.{advice}"
         )
     if codes := next((row["doubts"] for row in dataset["robust"] if "doubts" in row), None):
         yield (

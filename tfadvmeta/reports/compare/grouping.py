@@ -145,7 +145,8 @@ def _entry(label: str, place: int, method: _Method, test: Test, usual: Mapping[t
         return usual[_episodes_of(run.dataset)], run.dataset["episodes"]
 
     kept: dict[Any, Run] = {}
-    notes = []
+    several = len({run.dataset["protocol"]["threat"]["attack"] for runs in method.runs.values() for run in runs}) > 1
+    notes = wording.caveats(*(run.dataset for run in method.runs[test]), among_others=several)
     for run in sorted(method.runs[test], key=merit, reverse=True):
         seed, weights = run.model.get("seed"), run.model["fingerprint"]
         twins = [other for other in kept if weights and other != seed and kept[other].model["fingerprint"] == weights]

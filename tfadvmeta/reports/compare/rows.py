@@ -166,7 +166,6 @@ def _caveats(entry: Entry) -> Iterator[str]:
     for (code, message), numbers in warned.items():
         which = f", seed {' and '.join(numbers)}" if len(numbers) < len(entry.runs) else ""
         yield f"WARNING ({code}) on {entry.first['name']}{which}: {message}"
-    yield from wording.caveats(*entry.runs.values())
     yield from entry.notes
 
 
