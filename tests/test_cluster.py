@@ -1,11 +1,16 @@
 import json
+import signal
 import socket
+import subprocess
+import sys
 
 import processes
 import pytest
 import tensorflow as tf
 
+from tfadvmeta.cluster import watchdog
 from tfadvmeta.cluster.discovery import WorkerAddresses, connect, discover_workers
+from tfadvmeta.cluster.network import describe_failure
 from tfadvmeta.cluster.workers import Cluster
 from tfadvmeta.errors import UserError
 
@@ -85,6 +90,43 @@ def test_alone_a_map_gives_each_result_before_it_computes_the_next():
     results = Cluster().map([lambda number: calls.append(number) or -number], [3, 1, 2])
     assert (next(results), calls) == ((3, -3), [3])
     assert list(results) == [(1, -1), (2, -2)]
+
+
+@pytest.mark.parametrize(
+    ("message", "workers", "expected"),
+    [
+        ("Deadline Exceeded", 2, "lost contact with worker 0;"),
+        ("Deadline Exceeded", 3, "lost contact with another worker;"),
+        ("Error reported from /job:worker/task:2: unhealthy", 3, "lost contact with worker 2;"),
+        ("Error reported from /job:worker/task:1: unhealthy", 3, "lost contact with another worker;"),
+        ("Error reported from /job:worker/task:0: <<worker 0 failed: full disk>>", 2, "worker 0 failed: full disk"),
+    ],
+)
+def test_worker_1_names_the_worker_that_it_lost_and_never_itself(message, workers, expected):
+    assert describe_failure(message, 1, workers).startswith(expected)
+
+
+def test_a_hang_in_native_code_ends_in_one_line_and_a_block_that_ends_is_left_alone():
+    program = f"""
+import ctypes, runpy
+killed_after = runpy.run_path({watchdog.__file__!r})["killed_after"]  # An import would load TensorFlow.
+with killed_after(600, "not this one"):
+    pass
+with killed_after(0.1, "no answer"):
+    ctypes.PyDLL(None).sleep(600)  # PyDLL keeps the interpreter's lock.
+"""
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=300)
+    assert (ended.returncode, ended.stderr) == (-signal.SIGKILL, "error: no answer\n")
+
+
+@pytest.mark.slow
+def test_a_chief_whose_worker_falls_silent_as_they_connect_ends_in_one_line(start):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        addresses = [f"127.0.0.1:{port}" for port in (*processes.free_ports(1), silent.getsockname()[1])]
+        environment = tf_config({"worker": addresses}) | processes.APART | {"TFADVMETA_WORKER_TIMEOUT": "1"}
+        chief = start("worker_jobs:only_join", **environment)
+        assert chief.wait() == -signal.SIGKILL
+    assert chief.output.splitlines()[1:] == [f"error: the 2 workers could not connect at {addresses[0]}"]
 
 
 @pytest.mark.slow

@@ -1,6 +1,5 @@
 """Connects workers on several machines, through TensorFlow's server and `MultiWorkerMirroredStrategy`."""
 
-import faulthandler
 import os
 import re
 import signal
@@ -11,6 +10,7 @@ import threading
 import tensorflow as tf
 
 from tfadvmeta.cluster.transport import Transport, WorkerLost, host_and_port, lost_contact
+from tfadvmeta.cluster.watchdog import killed_after
 from tfadvmeta.common.private_api import configure_coordination, report_error_to_cluster
 from tfadvmeta.errors import UserError
 
@@ -42,8 +42,7 @@ class NetworkTransport(Transport):
         try:
             return self._all_reduce(vector)
         except tf.errors.OpError as error:
-            told, named = re.search("<<(.*?)>>", error.message), re.search(r"/task:(\d+)", error.message)
-            raise WorkerLost(told[1] if told else lost_contact(int(named[1]) if named else None)) from None
+            raise WorkerLost(describe_failure(error.message, self.index, len(self.addresses))) from None
 
     def abort(self, message: str) -> None:
         report_error_to_cluster(tf.errors.ABORTED, f"<<{message}>>".encode("ascii", "backslashreplace").decode())
@@ -55,14 +54,24 @@ class NetworkTransport(Transport):
             spec, task_type="worker", task_id=self.index, num_accelerators={"GPU": gpus}
         )
         options = tf.distribute.experimental.CommunicationOptions(implementation="NCCL" if gpus else "RING")
-        # Should a worker die just now, the chief would wait for ever, in native code that keeps Python from running.
-        faulthandler.dump_traceback_later(2 * self.start_timeout, exit=True, file=2)
+        failure = f"the {len(self.addresses)} workers could not connect at {self.addresses[0]}"
         try:
-            return tf.distribute.MultiWorkerMirroredStrategy(resolver, options)
+            # If a worker or a link fails just now, the others give up by themselves, but the chief would wait for ever.
+            with killed_after(self.start_timeout + self.timeout, failure):
+                return tf.distribute.MultiWorkerMirroredStrategy(resolver, options)
         except tf.errors.OpError:
-            raise UserError(f"the {len(self.addresses)} workers could not connect at {self.addresses[0]}") from None
+            raise UserError(failure) from None
         finally:
-            faulthandler.cancel_dump_traceback_later()
             if threading.current_thread() is threading.main_thread():
                 # TensorFlow takes this signal, and would ignore it.
                 signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))
+
+
+def describe_failure(message: str, index: int, workers: int) -> str:
+    """Turns TensorFlow's message about a failed exchange into one line for the user of worker `index`."""
+    if told := re.search("<<(.*?)>>", message):
+        return told[1]
+    if workers == 2:
+        return lost_contact(1 - index)
+    named = (int(task) for task in re.findall(r"/task:(\d+)", message))
+    return lost_contact(next((worker for worker in named if worker != index), None))
