@@ -18,4 +18,5 @@ export TFADVMETA_CLUSTER=slurm
 
 # Some versions of Slurm do not pass --cpus-per-task from sbatch on to srun.
 # The other workers end by themselves when one fails, and the chief saves first.
-srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=0 python -m tfadvmeta.train "$@"
+# Without -u, Python would keep the validation results from the log until the job ends.
+srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=0 python -u -m tfadvmeta.train "$@"

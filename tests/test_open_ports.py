@@ -91,6 +91,7 @@ def test_the_slurm_script_asks_for_a_cluster_and_passes_on_its_cpus(tmp_path):
     environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SLURM_CPUS_PER_TASK": "7"}
     words = subprocess.check_output(["bash", script, "--steps=1"], env=environment, text=True).split()
     assert (words[:2], words[-1]) == (["slurm", "--cpus-per-task=7"], "--steps=1")
+    assert "-u" in words[words.index("python") :]  # or the log stays empty while the job runs
 
 
 @linux_only
