@@ -28,7 +28,7 @@ def wait_until(condition: Callable[[], object], what: str, pause: float = 0.05) 
     deadline = time.monotonic() + PATIENCE_SECONDS
     while not condition():
         if time.monotonic() > deadline:
-            raise SystemExit(f"failed: waited {PATIENCE_SECONDS} s for {what}")
+            raise SystemExit(f"not ok: waited {PATIENCE_SECONDS} s for {what}")
         time.sleep(pause)
 
 

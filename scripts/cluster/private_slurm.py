@@ -68,5 +68,5 @@ class PrivateSlurm:
 
     def _daemons_live(self) -> bool:
         if any(daemon.poll() is not None for daemon in self._daemons):
-            raise SystemExit("failed: one of Slurm's daemons has ended")
+            raise SystemExit("not ok: one of Slurm's daemons has ended")
         return True

@@ -41,7 +41,7 @@ def environment() -> dict[str, str]:
 
 def require(condition: object, claim: str) -> None:
     if not condition:
-        raise SystemExit(f"failed: {claim}")
+        raise SystemExit(f"not ok: {claim}")
     print(f"ok: {claim}", flush=True)
 
 
