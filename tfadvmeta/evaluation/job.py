@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tfadvmeta import __version__
 from tfadvmeta.classifier import Classifier, ModelInfo
-from tfadvmeta.cluster.workers import join
+from tfadvmeta.cluster.workers import Cluster, join
 from tfadvmeta.common.files import public_name, write_text
 from tfadvmeta.common.outputs import check_outputs
 from tfadvmeta.data.sources import default_image_size
@@ -19,6 +19,7 @@ from tfadvmeta.evaluation.analysis import analyse
 from tfadvmeta.evaluation.config import EvaluateConfig
 from tfadvmeta.evaluation.evaluator import Evaluator
 from tfadvmeta.evaluation.journal import Journal
+from tfadvmeta.evaluation.origin import origin_of
 from tfadvmeta.evaluation.result import FORMAT_VERSION, Result
 from tfadvmeta.evaluation.robustness.inspection import Check, inspect
 from tfadvmeta.evaluation.robustness.verdicts import withheld
@@ -41,13 +42,14 @@ def run_evaluation(
     model: Classifier | None = None,
     info: ModelInfo | None = None,
     with_support: Callable[[Classifier, ModelInfo, EvaluateConfig], Prepared] | None = None,
+    cluster: Cluster | None = None,
 ) -> Result:
     """Evaluates `model`, described by `info`, or else `config.model`. `with_support` adapts it to `config.support`.
 
     Every worker of a cluster gets the result, and the chief writes `config.output`.
     """
     started = time.perf_counter()
-    with join() as cluster:
+    with cluster or join() as cluster:
         if not cluster.is_chief:
             config = config.replace(progress=False)
         if model is None:
@@ -67,7 +69,7 @@ def run_evaluation(
             assert with_support
             prepared = cluster.in_parallel([functools.partial(with_support, *each, config) for each in models])
         else:
-            test_sets = _test_sets(*models[0], config)
+            test_sets = chosen_test_sets(*models[0], config)
             prepared = [Prepared(*each, test_sets) for each in models]
         replicas = cluster.in_parallel([functools.partial(_evaluators, *each, config) for each in prepared])
         journals = run_episodes(replicas, config, cluster)
@@ -81,12 +83,13 @@ def _conclude(evaluators: list[Evaluator], journals: list[Journal], config: Eval
         if config.analysis or config.report:
             say(config, f"Analysing {datasets[-1]['name']}: curves, loss surfaces, CKA and the gallery")
             datasets[-1]["analysis"] = analyse(evaluator, datasets[-1])
+    origin = origin_of(config.model, info.name)
     result: Result = {
         "format_version": FORMAT_VERSION,
         "tfadvmeta_version": __version__,
         "date": datetime.date.today().isoformat(),
         "model": {
-            "name": info.name,
+            "name": origin.name,
             "source": config.model and public_name(config.model),
             "method": info.method,
             "dataset": info.dataset and public_name(info.dataset),
@@ -94,6 +97,8 @@ def _conclude(evaluators: list[Evaluator], journals: list[Journal], config: Eval
             "step": info.step,
             "fingerprint": info.fingerprint,
             "head": info.head if config.support else config.head,
+            "seed": origin.seed,
+            "recipe": origin.recipe,
         },
         **summaries.average(datasets),
         "seconds": round(time.perf_counter() - started, 1),
@@ -112,7 +117,7 @@ def _data_places(info: ModelInfo, config: EvaluateConfig) -> list[str | Path | N
     return [*names, *(Path(data_dir or ".", name) for name in names if name), data_dir, config.support]
 
 
-def _test_sets(model: Classifier, info: ModelInfo, config: EvaluateConfig) -> list[tuple[TestSet, list[Check]]]:
+def chosen_test_sets(model: Classifier, info: ModelInfo, config: EvaluateConfig) -> list[tuple[TestSet, list[Check]]]:
     """Returns each test set with the checks on its overlap with the training data."""
     names = config.dataset_names() or ((info.dataset,) if info.dataset else ())
     if not names:

@@ -61,6 +61,8 @@ class ModelRecord(TypedDict):
     step: int | None
     fingerprint: str | None
     head: NotRequired[str | None]  # --head, where it replaced the run's own; with --support, the head in use
+    seed: NotRequired[int | None]  # of its training
+    recipe: NotRequired[str | None]  # a digest of its training's other settings; runs that share it differ only by seed
 
 
 class Sampling(TypedDict):
@@ -247,6 +249,7 @@ class Result(Summary):
     tfadvmeta_version: str
     date: NotRequired[str]  # on which the evaluation ended, such as 2025-01-31
     model: ModelRecord
+    request: NotRequired[str]  # in a sweep: a digest of the model, data and flags, by which it is found again
     seconds: float  # of this run; a resumed evaluation took longer in all
     datasets: Annotated[list[DatasetResult], _NOT_EMPTY]
 
