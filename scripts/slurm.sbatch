@@ -15,8 +15,9 @@
 
 # The tasks form a cluster only when asked. Across nodes, each opens an unauthenticated port, and says which.
 export TFADVMETA_CLUSTER=slurm
+# Otherwise Python keeps the validation results from the log until the job ends.
+export PYTHONUNBUFFERED=1
 
 # Some versions of Slurm do not pass --cpus-per-task from sbatch on to srun.
 # The other workers end by themselves when one fails, and the chief saves first.
-# Without -u, Python would keep the validation results from the log until the job ends.
-srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=0 python -u -m tfadvmeta.train "$@"
+srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=0 python -m tfadvmeta.train "$@"

@@ -84,14 +84,13 @@ def test_one_machine_is_recognised_under_several_names(monkeypatch):
     assert not discovery.on_one_machine(["node1:1", "node1:2", "node2:1"])
 
 
-def test_the_slurm_script_asks_for_a_cluster_and_passes_on_its_cpus(tmp_path):
-    (tmp_path / "srun").write_text('#!/bin/sh\necho "$TFADVMETA_CLUSTER" "$@"\n')
+def test_the_slurm_script_asks_for_a_cluster_and_a_live_log_and_passes_on_its_cpus(tmp_path):
+    (tmp_path / "srun").write_text('#!/bin/sh\necho "$TFADVMETA_CLUSTER" "$PYTHONUNBUFFERED" "$@"\n')
     (tmp_path / "srun").chmod(0o755)
     script = Path(__file__).parents[1] / "scripts" / "slurm.sbatch"
     environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SLURM_CPUS_PER_TASK": "7"}
     words = subprocess.check_output(["bash", script, "--steps=1"], env=environment, text=True).split()
-    assert (words[:2], words[-1]) == (["slurm", "--cpus-per-task=7"], "--steps=1")
-    assert "-u" in words[words.index("python") :]  # or the log stays empty while the job runs
+    assert (words[:3], words[-1]) == (["slurm", "1", "--cpus-per-task=7"], "--steps=1")
 
 
 @linux_only
