@@ -15,6 +15,8 @@
 
 # The tasks form a cluster only when asked. Across nodes, each opens an unauthenticated port, and says which.
 export TFADVMETA_CLUSTER=slurm
+# Otherwise Python keeps the validation results from the log until the job ends.
+export PYTHONUNBUFFERED=1
 
 # Some versions of Slurm do not pass --cpus-per-task from sbatch on to srun.
 # The other workers end by themselves when one fails, and the chief saves first.
