@@ -85,8 +85,9 @@ def attack(score: Score, images: tf.Tensor, task: Task, config: ObjectiveConfig,
 
 def running_moments(stored: Sequence[tf.Variable], passes: Sequence[Tensors]) -> list[tf.Tensor]:
     """Returns the stored moments, moved toward the mean of those that the passes measured."""
+    # `tf.add_n` starts from an input that nothing else still needs, so its rounding would depend on timing.
     return [
-        variable + BATCH_NORM_RATE * (tf.add_n(batches) / len(batches) - variable)
+        variable + BATCH_NORM_RATE * (tf.reduce_mean(tf.stack(batches), 0) - variable)
         for variable, batches in zip(stored, zip(*passes, strict=True), strict=False)
     ]
 

@@ -69,7 +69,7 @@ class Replica:
         with convolving_in(config.half_dtype), fusing(config.steps * config.tasks_per_step):
             with tf.GradientTape() as tape:
                 terms, updates, metrics = self._objective(batch, seed)
-                total = tf.add_n(list(terms.values()))
+                total = tf.reduce_sum(list(terms.values()))  # `tf.add_n` adds in an order that can vary
             scale = tf.cast(loss_scale, total.dtype)
             gradients = tape.gradient(total, self._trainable, scale, tf.UnconnectedGradients.ZERO)
         scalars = {f"loss/{name}": value for name, value in (terms | {"total": total}).items()}
