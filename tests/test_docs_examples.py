@@ -15,6 +15,7 @@ from tfadvmeta.__main__ import JOBS, main
 from tfadvmeta.data.benchmarks.registry import BENCHMARKS
 from tfadvmeta.objectives.methods import METHODS
 from tfadvmeta.objectives.terms import TERMS
+from tfadvmeta.sweeps import processes
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -37,6 +38,7 @@ def blocks(page):
 def workplace(tmp_path, monkeypatch):
     """The folders that the pages speak of."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(processes, "can_repeat_this_one", lambda: False)  # so a sweep imports TensorFlow only once
     random = np.random.default_rng(0)
     for name in ("fc100", "cifar_fs", "cub", "mini_imagenet", "flower", "eurosat"):
         for split, classes in BENCHMARKS[name].splits.items():
@@ -62,6 +64,12 @@ def run_command(line, ordinary):
         tiny |= {"attack": "fgsm"} | ({"image_size": 32} if flags.get("model", "").startswith("hf:") else {})
     if "init_from" in flags:  # which brings its own architecture
         tiny = {name: value for name, value in tiny.items() if name not in ("backbone", "width", "image_size")}
+    if "plugin" in flags and "backbone" in flags:
+        del tiny["backbone"]
+    if "," in flags.get("seed", ""):  # a sweep, which keeps the fewest seeds that have a deviation
+        tiny |= {"seed": "0,1"}
+    if job == "evaluate" and any(Path(flags.get("model", "absent")).glob("*/seed_0")):
+        tiny |= {"attack": "fgsm"}
     assert main([job, *arguments, *(f"--{name}={value}" for name, value in tiny.items())]) == 0, line
 
 
@@ -86,6 +94,9 @@ def follow(page):
     """Returns what its Python examples define."""
     names, ordinary = {}, set()
     for language, block in blocks(page):
+        if file := re.match(r"# (\w+\.py)\n", block):  # a block that begins with a file's name is that file
+            Path(file[1]).write_text(block)
+            continue
         if language == "python":
             run_python(block, names)
             continue
@@ -108,8 +119,11 @@ def test_the_readme(workplace, capsys):
 
 @pytest.mark.slow
 def test_the_researchers_tutorial(workplace):
-    assert follow("docs/tutorials/researcher.md")["result"]["episodes"] == 2
-    assert "<html" in (workplace / "mdat.html").read_text()
+    follow("docs/tutorials/researcher.md")
+    for name in ("AT", "MDAT", "Ours"):
+        assert re.search(rf"^\W*{name}\b.*&.*\\pm", (workplace / "table.tex").read_text(), re.MULTILINE), name
+    (events,) = (workplace / "runs" / "drift" / "anchored" / "seed_1" / "tensorboard").iterdir()
+    assert b"loss/drift" in events.read_bytes()
 
 
 @pytest.mark.slow
@@ -148,10 +162,11 @@ def test_adding_a_method(workplace):
     try:
         assert follow("docs/how_to/add_a_method.md")["result"]["episodes"] == 2
     finally:
-        METHODS.pop("anchored", None)
-        TERMS.pop("drift", None)
-    (events,) = (workplace / "runs" / "anchored" / "tensorboard").glob("**/events.*")
-    assert b"loss/drift" in events.read_bytes()
+        METHODS.pop("squeezed", None)
+        TERMS.pop("squeeze", None)
+    for run, term in (("anchored", b"loss/drift"), ("squeezed", b"loss/squeeze")):
+        (events,) = (workplace / "runs" / run / "tensorboard").glob("**/events.*")
+        assert term in events.read_bytes()
 
 
 @pytest.mark.slow

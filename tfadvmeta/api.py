@@ -138,7 +138,7 @@ def _evaluate(model: Any, gradient: Gradient | None, info: ModelInfo | None, con
 
 
 def compare(*results: str | Path, **settings: Any) -> str:
-    """Sets result files side by side, paired with the first where they can be. Returns the tables as text."""
+    """Sets result files or a sweep's folder side by side, a method's seeds in one row. Returns the tables as text."""
     return run_comparison(CompareConfig.of(None, {"results": results} | settings))
 
 
