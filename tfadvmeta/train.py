@@ -21,7 +21,7 @@ _MAIN_PRESETS = ("quickstart", "robust_cifar_fs", "mdat_fc100", "mdat_mini", "ma
 _MAIN_METHODS = ("mdat", "mavrl", "aq", "taught", "nt")
 _WITHOUT_DATA = (
     "To train at once, use --preset=quickstart, which needs no data. The presets on CIFAR, such as mdat_fc100 and "
-    "mavrl_cifar_fs_cpu, fetch their own if tfadvmeta[tfds] is installed."
+    "mavrl_cifar_fs_cpu, can download their own with tfadvmeta[tfds]."
 )
 
 
