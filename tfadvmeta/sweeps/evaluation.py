@@ -48,7 +48,7 @@ def evaluate_sweep(configs: list[EvaluateConfig], on_result: Callable[[str, Resu
         raise UserError(f"--model={config.model}: no run of the sweep has finished")
     if unfinished := [label(run) for run in runs if run not in finished]:
         print(f"warning: left out, since their training has not finished: {first_few(unfinished)}", file=sys.stderr)
-    datasets = [(name,) for name in dict.fromkeys(config.dataset_names())] or [()]
+    datasets: list[tuple[str, ...]] = [(name,) for name in dict.fromkeys(config.dataset_names())] or [()]
     tests = [each.replace(dataset=dataset, require_robust=None) for dataset in datasets for each in configs]
 
     def evaluate(run: RunFolder) -> None:
