@@ -21,6 +21,8 @@ Numbers may be fractions, such as `8/255`. Lists are separated by commas. A swit
 
 `--flagfile=FILE` reads a UTF-8 file with one flag on each line and comments after `#`. It may name another flagfile,
 relative to itself. `--preset=NAME` reads the package's `flags/NAME.cfg`. Typed flags win over both.
+
+Every job but `compare` takes [`--plugin=FILE`](../how_to/add_a_method.md), which executes that file and must be typed.
 """
 CHOICES_LISTED_IN = {
     ("train", "method"): "methods.md",
