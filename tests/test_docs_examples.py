@@ -114,7 +114,7 @@ def warning_codes(result):
 def test_the_readme(workplace, capsys):
     follow("README.md")
     assert (workplace / "saved" / "saved_model.pb").exists()
-    assert "paper: MAVRL" in capsys.readouterr().out
+    assert "paper: MDAT" in capsys.readouterr().out
 
 
 @pytest.mark.slow
