@@ -1,95 +1,191 @@
-"""Times tfadvmeta's commands beside a baseline script, taking turns, and prints the ratio of medians.
+"""Times tfadvmeta's commands beside the same work in PyTorch, and prints each row of a table as it finishes.
 
-    python scripts/benchmark.py --baseline=PATH --baseline_python=PYTHON --data_dir=DIR [WORKLOAD ...]
+    python scripts/benchmark.py --data_dir=DIR [WORKLOAD[:STEPS] ...]
 
-The baseline is run as `PYTHON PATH WORKLOAD --repeats N` and prints {"seconds": ..., "peak_mb": ...}.
-Ours is the real command in a process of its own, input pipeline and summaries included, timed after warm-up.
+Each side is a process of its own, and the two take turns. A whole command runs from the process's start to its end.
+Ours reads real files, writes summaries and saves its model. Like the baseline, it does not validate. A step of `train`
+is the median after the first. A step of `evaluate` is an episode and one of `predict` a photo. Those commands work on
+many at once, so their step is what each further one adds to a command of one. `predict:1` times one photo's command.
 """
 
 import argparse
+import itertools
+import json
 import os
+import shlex
 import statistics
-import subprocess
 import sys
 import tempfile
 import timeit
 from pathlib import Path
+from typing import NamedTuple
 from unittest import mock
 
+import generated_photos
 import numpy as np
-from timing import measure, time_command
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.tensorflow_stub import errors, pywrap_tensorflow
+from timing import Finished, run
 from workloads import WORKLOADS
 
 COLUMNS = (
-    "Workload",
-    "Baseline, s",
-    "tfadvmeta, s",
-    "Ratio",
-    "GFLOP",
-    "Of peak",
-    "Input",
-    "Baseline, MB",
-    "tfadvmeta, MB",
+    "Workload | Steps | Step: PyTorch, s | Ours, s | Ratio | Command: PyTorch, s | Ours, s | Ratio | "
+    "CPU: PyTorch, s | Ours, s | Peak: PyTorch, MB | Ours, MB | Our step, of the matrix-product peak"
 )
 
 
+class Timing(NamedTuple):
+    step: float
+    whole: Finished
+
+
 def matrix_product_peak(side: int = 2048) -> float:
-    """Floating-point operations a second, in float32 on every core."""
+    """Returns the floating-point operations a second, in float32 on every core."""
     matrix = np.ones((side, side), np.float32)
     return 2 * side**3 / min(timeit.repeat(lambda: matrix @ matrix.copy(), number=1, repeat=10))
 
 
-def time_ours(name: str, arguments: argparse.Namespace) -> dict[str, float]:
-    workload = WORKLOADS[name]
-    flags = [*workload.flags.split(), f"--data_dir={arguments.data_dir}"]
-    with tempfile.TemporaryDirectory() as scratch:
-        if workload.command == "train":
-            flags += [f"--run_dir={scratch}", "--steps=1000", "--validate_every=0", "--quiet"]
-            return time_command(workload.repeats, "train", flags)
-        # With the usual cache, it would resume the evaluation that the last round cut short.
-        with mock.patch.dict(os.environ, TFADVMETA_CACHE=scratch):
-            return time_command(workload.repeats, "evaluate", [*flags, f"--model={arguments.model}"])
+def median_step(run_dir: Path) -> float:
+    """Returns the median seconds a step, from the times at which a run wrote its loss for TensorBoard."""
+    (path,) = run_dir.rglob("events.out.tfevents.*")
+    # TensorBoard's usual readers import TensorFlow, whose memory would count towards each later command's peak.
+    reader, written = pywrap_tensorflow.PyRecordReader_New(str(path)), []
+    while True:
+        try:
+            reader.GetNext()
+        except errors.OutOfRangeError:
+            break
+        event = Event.FromString(reader.record())
+        written += [event for value in event.summary.value if value.tag == "loss/total"]
+    gaps = [(b.wall_time - a.wall_time) / (b.step - a.step) for a, b in itertools.pairwise(written)]
+    return statistics.median(gaps) if gaps else np.nan
 
 
-def compare(name: str, arguments: argparse.Namespace, peak: float) -> str:
-    workload = WORKLOADS[name]
-    command = [arguments.baseline_python, arguments.baseline, name, "--repeats", str(workload.repeats)]
-    theirs, ours = zip(*[(measure(command), time_ours(name, arguments)) for _ in range(arguments.rounds)], strict=True)
-    base, own = (statistics.median(run["seconds"] for run in side) for side in (theirs, ours))
-    base_mb, own_mb = (max(run["peak_mb"] for run in side) for side in (theirs, ours))
-    operations = workload.operations + ours[0]["attack_passes"] * workload.operations_an_attack_pass
-    drawing = statistics.median(run["input_seconds"] for run in ours)
-    return (
-        f"| `{name}` | {base:.3f} | {own:.3f} | {base / own:.1f}x | {operations / 1e9:.0f} | "
-        f"{operations / own / peak:.0%} | {drawing / own:.1%} | {base_mb} | {own_mb} |"
-    )
+class Benchmark:
+    """Runs the workloads, and keeps their inputs in `scratch`."""
+
+    def __init__(self, arguments: argparse.Namespace, scratch: Path) -> None:
+        self._arguments, self._scratch, self._peak = arguments, scratch, matrix_product_peak()
+
+    def row(self, name: str, steps: int) -> str:
+        rounds = [(self._theirs(name, steps), self._ours(name, steps)) for _ in range(self._arguments.rounds)]
+        sides = list(zip(*rounds, strict=True))
+        step = [statistics.median(each.step for each in side) for side in sides]
+        whole = [statistics.median(each.whole.seconds for each in side) for side in sides]
+        cpu = [statistics.median(each.whole.cpu_seconds for each in side) for side in sides]
+        cells = [f"`{name}`", f"{steps:,}"]
+        for (theirs, ours), digits in ((step, 3), (whole, 1)):
+            cells += [f"{theirs:.{digits}f}", f"{ours:.{digits}f}", f"{theirs / ours:.2f}x"] if ours > 0 else [""] * 3
+        cells += [f"{seconds:.1f}" for seconds in cpu]
+        cells += [str(max(each.whole.peak_mb for each in side)) for side in sides]
+        share = WORKLOADS[name].operations / step[1] / self._peak
+        return f"| {' | '.join(cells)} | {f'{share:.0%}' if share > 0 else ''} |"
+
+    def _theirs(self, name: str, steps: int) -> Timing:
+        flags = [f"--support={self._support()}", f"--photos={self._photos(steps)}"] if name == "predict" else []
+        script = str(Path(__file__).with_name("baseline.py"))
+        whole = self._run([self._arguments.baseline_python, script, name, f"--steps={steps}", *flags])
+        return Timing(json.loads(whole.last_line)["seconds"], whole)
+
+    def _ours(self, name: str, steps: int) -> Timing:
+        if WORKLOADS[name].command == "train":
+            run_dir = self._new_folder()
+            whole = self._train(name, steps, run_dir)
+            return Timing(median_step(run_dir), whole)
+        command = self._predict if name == "predict" else self._evaluate
+        whole = command(name, steps)
+        return Timing((whole.seconds - command(name, 1).seconds) / (steps - 1) if steps > 1 else np.nan, whole)
+
+    def _train(self, name: str, steps: int, run_dir: Path) -> Finished:
+        return self._command(name, *self._data(name), f"--steps={steps}", f"--run_dir={run_dir}", "--validate_every=0")
+
+    def _evaluate(self, name: str, episodes: int) -> Finished:
+        folder = self._new_folder()
+        model = [] if WORKLOADS[name].generated else [f"--model={self._trained_dn4()}"]
+        whole = self._command(
+            name, *self._data(name), *model, f"--episodes={episodes}", f"--output={folder}/result.json"
+        )
+        if WORKLOADS[name].generated and json.loads((folder / "result.json").read_text())["robust"][0]["accuracy"] < 1:
+            sys.exit(f"{name}: some queries did not survive, so ours did less work than the baseline")
+        return whole
+
+    def _predict(self, name: str, count: int) -> Finished:
+        output = self._new_folder() / "answers.csv"
+        return self._command(name, f"--support={self._support()}", f"--output={output}", str(self._photos(count)))
+
+    def _command(self, name: str, *flags: str) -> Finished:
+        """A benchmark's decoded images stay in the user's cache. Generated ones are decoded by every command."""
+        workload = WORKLOADS[name]
+        with mock.patch.dict(os.environ, {"TFADVMETA_CACHE": str(self._new_folder())} if workload.generated else {}):
+            return self._run([sys.executable, "-m", "tfadvmeta", workload.command, *workload.flags.split(), *flags])
+
+    def _run(self, command: list[str]) -> Finished:
+        if self._arguments.verbose:
+            print(shlex.join(command), file=sys.stderr)
+        return run(command)
+
+    def _data(self, name: str) -> list[str]:
+        if not WORKLOADS[name].generated:
+            return [f"--data_dir={self._arguments.data_dir}"]
+        if not (folder := self._scratch / "small").exists():
+            generated_photos.write_classes(folder, 40, (224, 224))
+        return [f"--dataset={folder}"]
+
+    def _support(self) -> Path:
+        folder = self._scratch / "support"
+        return (
+            folder if folder.exists() else generated_photos.write_classes(folder, 3, generated_photos.TWELVE_MEGAPIXELS)
+        )
+
+    def _photos(self, count: int) -> Path:
+        folder = self._scratch / f"photos{count}"
+        return folder if folder.exists() else generated_photos.write_queries(folder, count)
+
+    def _trained_dn4(self) -> Path:
+        if not (folder := self._arguments.model or self._scratch / "dn4").exists():
+            self._train("mdat32_fgsm", 300, folder)
+        return folder
+
+    def _new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self._scratch))
+
+
+def _workload(text: str) -> tuple[str, int]:
+    name, colon, steps = text.partition(":")
+    if name not in WORKLOADS:
+        raise argparse.ArgumentTypeError(f"no workload is called {name!r}")
+    return name, _count(steps) if colon else WORKLOADS[name].steps
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
 
 
 def main() -> None:
+    everything = [*(f"{name}:{workload.steps}" for name, workload in WORKLOADS.items()), "predict:1"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"default: all of {', '.join(WORKLOADS)}")
-    parser.add_argument("--baseline", help="the baseline script")
-    parser.add_argument("--baseline_python", default=sys.executable, help="a Python that can run it")
-    parser.add_argument("--data_dir", required=True, help="holds fc100, cifar_fs and mini_imagenet")
-    parser.add_argument("--model", help="a trained mdat_fc100 run for eval32_pgd20; default: train 300 steps first")
-    parser.add_argument("--rounds", type=int, default=3, help="turns for each side")
-    arguments = parser.parse_args()
-    names = arguments.workloads or list(WORKLOADS)
-    if unknown := set(names) - set(WORKLOADS):
-        parser.error(f"no workload is called {min(unknown)}")
-    if not arguments.baseline or not Path(arguments.baseline).is_file():
-        parser.error("--baseline must be the path of the baseline script")
-    with tempfile.TemporaryDirectory() as scratch:
-        if "eval32_pgd20" in names and not arguments.model:
-            arguments.model = scratch
-            flags = f"--preset=mdat_fc100 --steps=300 --validate_every=0 --quiet --run_dir={scratch}".split()
-            subprocess.run(
-                [sys.executable, "-m", "tfadvmeta.train", *flags, "--data_dir", arguments.data_dir], check=True
-            )
-        peak = matrix_product_peak()
-        print(f"Matrix-product peak: {peak / 1e9:.0f} GFLOP/s\n\n| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")
-        for name in names:
-            print(compare(name, arguments, peak), flush=True)
+    parser.add_argument(
+        "workloads", nargs="*", type=_workload, metavar="WORKLOAD[:STEPS]", help=f"default: {' '.join(everything)}"
+    )
+    parser.add_argument("--data_dir", default=".", help="holds fc100, cifar_fs and mini_imagenet")
+    parser.add_argument(
+        "--model", type=Path, help="a trained mdat_fc100 run for eval32_pgd20; default: train 300 steps first"
+    )
+    parser.add_argument("--rounds", type=_count, default=1, help="the turns of each side, whose medians are reported")
+    parser.add_argument("--baseline_python", default=sys.executable, help="a Python with torch and transformers")
+    parser.add_argument("--inputs", type=Path, help="keep the generated photos and the runs in this folder")
+    parser.add_argument("--verbose", action="store_true", help="print each command before it runs")
+    arguments = parser.parse_intermixed_args()
+    if arguments.model and not arguments.model.exists():
+        parser.error(f"--model={arguments.model}: no such run")
+    with tempfile.TemporaryDirectory() as temporary:
+        (scratch := arguments.inputs or Path(temporary)).mkdir(parents=True, exist_ok=True)
+        benchmark = Benchmark(arguments, scratch)
+        print(f"| {COLUMNS} |\n{'|---' * (COLUMNS.count('|') + 1)}|", flush=True)
+        for name, steps in arguments.workloads or map(_workload, everything):
+            print(benchmark.row(name, steps), flush=True)
 
 
 if __name__ == "__main__":

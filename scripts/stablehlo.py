@@ -1,7 +1,7 @@
 """Times the compiled training step under JAX, for a GPU machine that has no TensorFlow.
 
     python scripts/stablehlo.py write FOLDER --data_dir=DIR [--tasks=4] [WORKLOAD ...]
-    python scripts/stablehlo.py time FOLDER [--baseline=PATH --baseline_python=PYTHON]
+    python scripts/stablehlo.py time FOLDER [--baseline=scripts/baseline.py]
 
 `write` needs tfadvmeta. It saves the program that XLA would compile, optimizer included, with a first step's inputs
 and loss. `time` needs only JAX. It runs each program on JAX's default device, and refuses one whose loss differs.
@@ -18,7 +18,8 @@ import numpy as np
 from timing import measure
 from workloads import WORKLOADS
 
-TRAINING = [name for name, workload in WORKLOADS.items() if workload.command == "train"]
+TRAINING = [name for name, workload in WORKLOADS.items() if workload.command == "train" and not workload.generated]
+REPEATS = 10
 LOSS_TOLERANCE = 0.02  # a GPU multiplies in fewer bits, and an attack then flips some pixels the other way
 
 
@@ -69,7 +70,7 @@ def time_program(path: Path, arguments: argparse.Namespace) -> str:
     jax.config.update("jax_enable_x64", True)  # or seeds would be cut to 32 bits
     name, backend, saved = path.stem, get_backend(), dict(np.load(path.with_suffix(".npz")))
     expected, tasks = float(saved.pop("loss")), int(saved.pop("tasks"))
-    program, repeats = backend.compile_and_load(path.read_text(), backend.devices()[:1]), WORKLOADS[name].repeats
+    program = backend.compile_and_load(path.read_text(), backend.devices()[:1])
 
     def first_step() -> tuple[float, float]:
         # The program updates the weights in place, so each call needs its own.
@@ -81,13 +82,13 @@ def time_program(path: Path, arguments: argparse.Namespace) -> str:
     _, loss = first_step()
     if not abs(loss - expected) <= LOSS_TOLERANCE * expected:
         sys.exit(f"{path}: its loss is {loss:.5g} here, and was {expected:.5g} in TensorFlow")
-    own = statistics.median(first_step()[0] for _ in range(repeats)) / tasks
+    own = statistics.median(first_step()[0] for _ in range(REPEATS)) / tasks
     row = f"| `{name}` | {backend.devices()[0].device_kind} | {loss:.4f} | {expected:.4f} | {own:.4f} |"
     if not arguments.baseline:
         return row + " | |"
     device = "cpu" if backend.platform == "cpu" else "cuda"
     theirs = measure(
-        [arguments.baseline_python, arguments.baseline, name, f"--repeats={repeats}", f"--device={device}"]
+        [arguments.baseline_python, arguments.baseline, name, f"--steps={REPEATS + 1}", f"--device={device}"]
     )
     return row + f" {theirs['seconds']:.4f} | {theirs['seconds'] / own:.1f}x |"
 

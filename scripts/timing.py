@@ -8,23 +8,47 @@ With 0 repeats, the command is timed from start to end.
 
 import importlib
 import json
+import os
 import resource
+import shlex
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import IO, Any, NamedTuple
 
 WARM_UP = 1
 
 
+class Finished(NamedTuple):
+    seconds: float  # from the process's start to its end
+    cpu_seconds: float
+    peak_mb: int  # never less than the caller's own
+    last_line: str
+
+
+def run(command: list[str]) -> Finished:
+    """Runs a command to its end, and stops this script if it fails."""
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        started = time.perf_counter()
+        with subprocess.Popen(command, stdout=output, stderr=errors) as process:
+            _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - started
+        if status:
+            sys.exit(f"{shlex.join(command)} failed: {_last_line(errors)}")
+        return Finished(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss // 1024, _last_line(output))
+
+
+def _last_line(file: IO[str]) -> str:
+    file.seek(0)
+    return file.read().strip().rpartition("\n")[2]
+
+
 def measure(command: list[str]) -> dict[str, float]:
     """Runs a command, and returns the JSON in the last line that it prints."""
-    done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"{' '.join(command)} failed: {done.stderr.strip().splitlines()[-1:]}")
-    return json.loads(done.stdout.splitlines()[-1])
+    return json.loads(run(command).last_line)
 
 
 def time_command(repeats: int, command: str, flags: list[str]) -> dict[str, float]:

@@ -44,13 +44,15 @@ def test_a_preset_trains(preset, data_dir, tmp_path):
     assert np.isfinite(first_shift).all() and first_shift.any()
 
 
-def test_the_benchmark_times_a_real_command(data_dir, tmp_path):
-    (tmp_path / "baseline.py").write_text("""print('{"seconds": 1000, "peak_mb": 7}')""")
-    flags = ["mdat32_fgsm", "--rounds=1", f"--baseline={tmp_path}/baseline.py", f"--data_dir={data_dir}"]
-    table = subprocess.check_output([sys.executable, ROOT / "scripts/benchmark.py", *flags], text=True)
-    _, _, theirs, ours, ratio, _, _, _, their_memory, *_ = (cell.strip() for cell in table.splitlines()[-1].split("|"))
-    assert (theirs, their_memory) == ("1000.000", "7")
-    assert float(ratio.removesuffix("x")) == pytest.approx(1000 / float(ours), rel=0.05)
+def test_the_benchmark_times_both_sides(data_dir):
+    pytest.importorskip("torch")
+    command = [sys.executable, ROOT / "scripts/benchmark.py", "mdat32_fgsm:3", f"--data_dir={data_dir}"]
+    name, steps, *cells = subprocess.check_output(command, text=True).splitlines()[-1].strip("| ").split(" | ")
+    assert (name, steps) == ("`mdat32_fgsm`", "3")
+    step, whole = ([float(cell.removesuffix("x")) for cell in group] for group in (cells[:3], cells[3:6]))
+    for theirs, ours, ratio in (step, whole):
+        assert ratio == pytest.approx(theirs / ours, rel=0.05)
+    assert 0 < 2 * step[0] < whole[0] and 0 < 2 * step[1] < whole[1]
 
 
 def test_the_wheel_predicts_offline_and_runs_the_quickstart_in_another_directory(tmp_path):
