@@ -3,13 +3,14 @@
     python scripts/benchmark.py --data_dir=DIR [WORKLOAD[:STEPS] ...]
 
 Each side is a process of its own, and the two take turns. A whole command runs from the process's start to its end.
-Ours reads real files, writes summaries and saves its model. Like the baseline, it does not validate. A step of `train`
-is the median after the first. A step of `evaluate` is an episode and one of `predict` a photo. Those commands work on
-many at once, so their step is what each further one adds to a command of one. `predict:1` times one photo's command.
+Ours reads real files, writes summaries and saves its model. Like the baseline, it does not validate.
+
+A step of `train` is the median after the first. With fewer than 1,000 steps, ours begins a run of 1,000 and stops as on
+Ctrl-C. A step of `evaluate` is an episode and one of `predict` a photo. Those commands work on many at once, so their
+step is what each further one adds to a command of one. `predict:1` times one photo's command.
 """
 
 import argparse
-import itertools
 import json
 import os
 import shlex
@@ -23,11 +24,10 @@ from unittest import mock
 
 import generated_photos
 import numpy as np
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.compat.tensorflow_stub import errors, pywrap_tensorflow
-from timing import Finished, run
+from timing import Finished, run, timed_command
 from workloads import WORKLOADS
 
+LONG_RUN = 1000  # steps; a run that is much shorter does not repay compiling, and so takes slower steps
 COLUMNS = (
     "Workload | Steps | Step: PyTorch, s | Ours, s | Ratio | Command: PyTorch, s | Ours, s | Ratio | "
     "CPU: PyTorch, s | Ours, s | Peak: PyTorch, MB | Ours, MB | Our step, of the matrix-product peak"
@@ -43,22 +43,6 @@ def matrix_product_peak(side: int = 2048) -> float:
     """Returns the floating-point operations a second, in float32 on every core."""
     matrix = np.ones((side, side), np.float32)
     return 2 * side**3 / min(timeit.repeat(lambda: matrix @ matrix.copy(), number=1, repeat=10))
-
-
-def median_step(run_dir: Path) -> float:
-    """Returns the median seconds a step, from the times at which a run wrote its loss for TensorBoard."""
-    (path,) = run_dir.rglob("events.out.tfevents.*")
-    # TensorBoard's usual readers import TensorFlow, whose memory would count towards each later command's peak.
-    reader, written = pywrap_tensorflow.PyRecordReader_New(str(path)), []
-    while True:
-        try:
-            reader.GetNext()
-        except errors.OutOfRangeError:
-            break
-        event = Event.FromString(reader.record())
-        written += [event for value in event.summary.value if value.tag == "loss/total"]
-    gaps = [(b.wall_time - a.wall_time) / (b.step - a.step) for a, b in itertools.pairwise(written)]
-    return statistics.median(gaps) if gaps else np.nan
 
 
 class Benchmark:
@@ -89,15 +73,15 @@ class Benchmark:
 
     def _ours(self, name: str, steps: int) -> Timing:
         if WORKLOADS[name].command == "train":
-            run_dir = self._new_folder()
-            whole = self._train(name, steps, run_dir)
-            return Timing(median_step(run_dir), whole)
+            whole = self._train(name, steps, self._new_folder())
+            return Timing(json.loads(whole.last_line)["seconds"], whole)
         command = self._predict if name == "predict" else self._evaluate
         whole = command(name, steps)
         return Timing((whole.seconds - command(name, 1).seconds) / (steps - 1) if steps > 1 else np.nan, whole)
 
     def _train(self, name: str, steps: int, run_dir: Path) -> Finished:
-        return self._command(name, *self._data(name), f"--steps={steps}", f"--run_dir={run_dir}", "--validate_every=0")
+        flags = [f"--steps={max(steps, LONG_RUN)}", f"--run_dir={run_dir}", "--validate_every=0"]
+        return self._command(name, *self._data(name), *flags, timed_steps=steps)
 
     def _evaluate(self, name: str, episodes: int) -> Finished:
         folder = self._new_folder()
@@ -113,11 +97,12 @@ class Benchmark:
         output = self._new_folder() / "answers.csv"
         return self._command(name, f"--support={self._support()}", f"--output={output}", str(self._photos(count)))
 
-    def _command(self, name: str, *flags: str) -> Finished:
+    def _command(self, name: str, *flags: str, timed_steps: int = 0) -> Finished:
         """A benchmark's decoded images stay in the user's cache. Generated ones are decoded by every command."""
         workload = WORKLOADS[name]
+        program = timed_command(timed_steps - 1) if timed_steps else [sys.executable, "-m", "tfadvmeta"]
         with mock.patch.dict(os.environ, {"TFADVMETA_CACHE": str(self._new_folder())} if workload.generated else {}):
-            return self._run([sys.executable, "-m", "tfadvmeta", workload.command, *workload.flags.split(), *flags])
+            return self._run([*program, workload.command, *workload.flags.split(), *flags])
 
     def _run(self, command: list[str]) -> Finished:
         if self._arguments.verbose:
@@ -154,7 +139,10 @@ def _workload(text: str) -> tuple[str, int]:
     name, colon, steps = text.partition(":")
     if name not in WORKLOADS:
         raise argparse.ArgumentTypeError(f"no workload is called {name!r}")
-    return name, _count(steps) if colon else WORKLOADS[name].steps
+    count = _count(steps) if colon else WORKLOADS[name].steps
+    if WORKLOADS[name].command == "train" and count < 2:
+        raise argparse.ArgumentTypeError(f"{name} needs at least 2 steps, since the first warms up")
+    return name, count
 
 
 def _count(text: str) -> int:

@@ -3,6 +3,7 @@
     python scripts/timing.py REPEATS COMMAND [FLAG ...]
 
 `train` and `evaluate` draw one task for each unit of work, so the gaps between draws cover all that they do.
+The command is stopped after one unit and REPEATS more, unless it ends first.
 With 0 repeats, the command is timed from start to end.
 """
 
@@ -51,20 +52,30 @@ def measure(command: list[str]) -> dict[str, float]:
     return json.loads(run(command).last_line)
 
 
+def timed_command(repeats: int) -> list[str]:
+    """Returns the start of a command line, to be followed by a command of tfadvmeta's and its flags."""
+    return [sys.executable, __file__, str(repeats)]
+
+
 def time_command(repeats: int, command: str, flags: list[str]) -> dict[str, float]:
-    return measure([sys.executable, __file__, str(repeats), command, *flags])
+    return measure([*timed_command(repeats), command, *flags])
 
 
 class Draws:
     """Records when each task was drawn, and how many images had been attacked by then."""
 
     def __init__(self, repeats: int) -> None:
+        from tfadvmeta.data import batches, episodes
+
+        self.repeats, self.at, self.cost, self.attacked, self._count = repeats, {}, {}, {}, 0
+        for sampler in (episodes.EpisodeSampler, batches.ImageBatches):
+            sampler.__getitem__ = self._noting(sampler.__getitem__)
+
+    def count_attacks(self) -> None:
         import tensorflow as tf
 
-        from tfadvmeta.data import batches, episodes
         from tfadvmeta.evaluation.robustness import target_model
 
-        self.repeats, self.at, self.cost, self.attacked = repeats, {}, {}, {}
         self._count, score_margin = tf.Variable(0), target_model.score_margin
 
         def counted(logits: Any, labels: Any, may_finish: bool) -> Any:
@@ -72,8 +83,6 @@ class Draws:
             return score_margin(logits, labels, may_finish)
 
         target_model.score_margin = counted
-        for sampler in (episodes.EpisodeSampler, batches.ImageBatches):
-            sampler.__getitem__ = self._noting(sampler.__getitem__)
 
     def _noting(self, draw: Callable[[Any, int], Any]) -> Callable[[Any, int], Any]:
         from tfadvmeta.cluster.workers import Stopped
@@ -89,7 +98,7 @@ class Draws:
         return noted
 
     def summary(self, started: float) -> dict[str, float]:
-        timed = range(WARM_UP, WARM_UP + self.repeats)
+        timed = range(WARM_UP, max(self.at))
         return {
             "start_seconds": self.at[WARM_UP] - started,
             "seconds": statistics.median(self.at[n + 1] - self.at[n] for n in timed),
@@ -103,8 +112,10 @@ def main() -> None:
     if int(repeats):
         importlib.import_module("tfadvmeta.runtime").start()
     draws = Draws(int(repeats)) if int(repeats) else None
+    if draws and command == "evaluate":
+        draws.count_attacks()
     status = importlib.import_module(f"tfadvmeta.{command}").main(flags)
-    timed = WARM_UP + draws.repeats in draws.at if draws else not status
+    timed = not status or (draws and WARM_UP + draws.repeats in draws.at)
     if not timed:
         sys.exit(status or "it ended before it was timed")
     timings = draws.summary(started) if draws else {"seconds": time.perf_counter() - started}
