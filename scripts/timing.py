@@ -110,7 +110,9 @@ class Draws:
 def main() -> None:
     started, (repeats, command, *flags) = time.perf_counter(), sys.argv[1:]
     if int(repeats):
-        importlib.import_module("tfadvmeta.runtime").start()
+        runtime = importlib.import_module("tfadvmeta.runtime")
+        with runtime.as_a_command():
+            runtime.start()
     draws = Draws(int(repeats)) if int(repeats) else None
     if draws and command == "evaluate":
         draws.count_attacks()

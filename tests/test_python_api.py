@@ -70,3 +70,17 @@ import tfadvmeta.api
 sys.exit(2)
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", [False, True])
+def test_only_a_command_starts_without_the_optional_packages_and_can_import_them_later(command):
+    program = f"""
+import contextlib, gc, sys
+from tfadvmeta import runtime
+with runtime.as_a_command() if {command} else contextlib.nullcontext():
+    runtime.start()
+print("matplotlib" in sys.modules, gc.isenabled())
+import matplotlib.figure, scipy.signal
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == [str(not command), "True"]

@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import functools
+import gc
 import importlib
 import os
 import secrets
@@ -16,6 +17,15 @@ from tfadvmeta.common import private_api
 P = ParamSpec("P")
 T = TypeVar("T")
 
+# TensorFlow and Keras import these wherever they are installed, for converters, plots and audio that no command uses.
+_OPTIONAL_IMPORTS = ("jax", "matplotlib", "pandas", "scipy.signal", "sklearn")
+_IN_A_COMMAND = contextvars.ContextVar("in_a_command", default=False)
+
+
+def as_a_command() -> contextlib.AbstractContextManager[None]:
+    """Says that the process runs only a command, so that `start` may leave out what a user's program might need."""
+    return scoped(_IN_A_COMMAND, True)
+
 
 def start() -> None:
     """Sets TensorFlow up. The fast CPU kernels need this call to precede its import. The user's own variables win."""
@@ -27,10 +37,27 @@ def start() -> None:
         os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # or it takes all of every GPU's memory at once
     quiet = first and os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
     with without_stderr() if quiet else contextlib.nullcontext():
-        tf = importlib.import_module("tensorflow")
+        with _lean_imports() if first and _IN_A_COMMAND.get() else contextlib.nullcontext():
+            tf = importlib.import_module("tensorflow")
+            importlib.import_module("keras")
         if quiet:
             tf.get_logger().setLevel("ERROR")
         _ask_for_exact_arithmetic(tf)
+
+
+@contextlib.contextmanager
+def _lean_imports() -> Iterator[None]:
+    """Hides the optional packages for now, and keeps the garbage collector from ever searching what is imported."""
+    hidden = [name for name in _OPTIONAL_IMPORTS if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]  # None makes an import raise ImportError
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+        for name in hidden:
+            del sys.modules[name]
 
 
 @contextlib.contextmanager
