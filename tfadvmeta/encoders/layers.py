@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfadvmeta.encoders.kernels import winograd
+from tfadvmeta.encoders.kernels import patches, winograd
 from tfadvmeta.encoders.kernels.fusion import fused
 from tfadvmeta.encoders.kernels.operations import Activation, activate, max_pool, normalise, scale_and_shift
 from tfadvmeta.runtime import scoped
@@ -101,14 +101,29 @@ class ConvBlock(BatchNorm):
         return (input_shape[0], *sides, self.filters)
 
     def call(self, features: tf.Tensor, training: bool = False) -> tf.Tensor:
+        if self.pool and self._may_transform and patches.pays_off(features, self.kernel.value):
+            return self._on_patches(patches.extract(features))
         if _MEASURING.get():
             return self._normalised(self._convolve(features, self.kernel.value), self.pool, self.slope)
         scale, shift = self._scale_and_shift()
         features = self._convolve(features, self.kernel.value * scale)
         return activate(tf.nn.bias_add(max_pool(features) if self.pool else features, shift), self.slope)
 
+    @property
+    def _may_transform(self) -> bool:
+        """Whether the convolution may be computed in another form. Those forms need full precision."""
+        return self.stride == 1 and not _HALF_DTYPE.get()
+
+    def _on_patches(self, pixels: tf.Tensor) -> tf.Tensor:
+        if _MEASURING.get():
+            mean, variance = patches.moments(pixels, self.kernel.value)
+            self.mean.assign(mean)
+            self.variance.assign(variance)
+        scale, shift = self._scale_and_shift()
+        return activate(tf.nn.bias_add(patches.convolve_and_pool(pixels, self.kernel.value * scale), shift), self.slope)
+
     def _convolve(self, features: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        if self.stride == 1 and not _HALF_DTYPE.get() and winograd.pays_off(features, kernel):
+        if self._may_transform and winograd.pays_off(features, kernel):
             return winograd.convolve(features, kernel)
         return in_half_precision(lambda x, k: tf.nn.conv2d(x, k, self.stride, "SAME"), features, kernel)
 

@@ -17,6 +17,7 @@ from tfadvmeta.runtime import scoped
 
 FEWEST_VALUES = 2**16  # in one call; below this, starting the program costs what it saves
 FEWEST_VALUES_IN_ALL = 2**26  # over all calls, to repay about a second of compiling
+LARGE = 2**20  # values; from here on, the memory that a gradient holds matters more than a little time
 _CALLS = contextvars.ContextVar("calls", default=0)
 _KEEP = contextvars.ContextVar[Callable[[tf.Tensor], tf.Tensor]]("keep", default=lambda value: value)
 
@@ -31,6 +32,10 @@ def fusing(calls: int) -> contextlib.AbstractContextManager[None]:
 def pays_off(values: tf.Tensor) -> bool:
     size = values.shape.num_elements() or 0
     return size >= FEWEST_VALUES and size * _CALLS.get() >= FEWEST_VALUES_IN_ALL and not under_xla()
+
+
+def is_large(values: tf.Tensor) -> bool:
+    return pays_off(values) and values.shape.num_elements() >= LARGE
 
 
 def fused(function: Callable[..., Any], *inputs: tf.Tensor, sized_by: tf.Tensor | None = None, **options: Any) -> Any:

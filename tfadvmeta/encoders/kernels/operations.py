@@ -1,12 +1,13 @@
 """What follows a convolution, as pure functions of tensors, so that they can be fused."""
 
 import functools
-from typing import Literal
+from collections.abc import Callable
+from typing import Any, Literal
 
 import tensorflow as tf
 
 from tfadvmeta.common.private_api import under_xla
-from tfadvmeta.encoders.kernels.fusion import keep, with_gradient_of
+from tfadvmeta.encoders.kernels.fusion import is_large, keep, with_gradient_of
 
 Activation = float | Literal["silu"] | None  # a number is a leaky ReLU's slope
 
@@ -14,7 +15,20 @@ Activation = float | Literal["silu"] | None  # a number is a leaky ReLU's slope
 def activate(features: tf.Tensor, activation: Activation) -> tf.Tensor:
     if activation == "silu":
         return features * tf.sigmoid(features)
-    return features if activation is None else tf.nn.leaky_relu(features, activation)
+    if activation is None:
+        return features
+    return _frugal_leaky_relu(features, activation) if is_large(features) else tf.nn.leaky_relu(features, activation)
+
+
+def _frugal_leaky_relu(features: tf.Tensor, slope: float) -> tf.Tensor:
+    """Its gradient reads the sign from the output, which the next convolution's holds anyway, and not the input."""
+
+    @tf.custom_gradient
+    def rectified(features: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
+        output = tf.nn.leaky_relu(features, slope)
+        return output, lambda upstream: tf.raw_ops.LeakyReluGrad(gradients=upstream, features=output, alpha=slope)
+
+    return rectified(features)
 
 
 def scale_and_shift(

@@ -45,8 +45,26 @@ def convolve(features: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
     """Computes `tf.nn.conv2d(features, kernel, 1, "SAME")` for square maps."""
     side, (_, _, channels, filters) = features.shape[1], kernel.shape
     kernel = tf.matmul(tf.constant(_OF_KERNEL, kernel.dtype), tf.reshape(kernel, [9, -1]))
-    spectrum = tf.matmul(_transform(features, "input", side), tf.reshape(kernel, [SPAN**2, channels, filters]))
-    return _transform(spectrum, "output", side)
+    product = _frugal_product if fusion.is_large(features) else _product
+    return _transform(product(features, tf.reshape(kernel, [SPAN**2, channels, filters])), "output", side)
+
+
+def _product(features: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    return tf.matmul(_transform(features, "input", features.shape[1]), kernel)
+
+
+@tf.custom_gradient
+def _frugal_product(features: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
+    """Its gradient transforms the features again, since their spectrum is 2.25 times their size."""
+    side = features.shape[1]
+
+    def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        with tf.control_dependencies([upstream]):  # or TensorFlow would merge the two transforms
+            spectrum = _transform(tf.identity(features), "input", side)
+        of_features = _transform(tf.matmul(upstream, kernel, transpose_b=True), "input", side)
+        return of_features, tf.matmul(spectrum, upstream, transpose_a=True)
+
+    return _product(features, kernel), gradients
 
 
 def _transform(values: tf.Tensor, kind: str, side: int) -> tf.Tensor:
