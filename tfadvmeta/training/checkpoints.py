@@ -57,6 +57,7 @@ class CheckpointSaver:
             if best_file not in self._whole:
                 best.write(best_file)
         latest.write(run.latest, keep_old_as=run.previous)
+        del latest  # a copy of every variable, which would add to the run's peak memory while the model is written
         run.model.write_description(self._description)
         self._publish(record["step"])
         for path in set(run.path.glob("best*.npz")) - {best_file, self._needed}:

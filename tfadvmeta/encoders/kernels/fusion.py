@@ -30,7 +30,7 @@ def fusing(calls: int) -> contextlib.AbstractContextManager[None]:
 
 
 def pays_off(values: tf.Tensor) -> bool:
-    size = values.shape.num_elements() or 0
+    size = tf.TensorShape(values.shape).num_elements() or 0
     return size >= FEWEST_VALUES and size * _CALLS.get() >= FEWEST_VALUES_IN_ALL and not under_xla()
 
 
