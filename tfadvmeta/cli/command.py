@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from absl import flags
 
+from tfadvmeta import runtime
 from tfadvmeta.cli.help import help_text, takes_plugins
 from tfadvmeta.common import flagfiles
 from tfadvmeta.common.console import os_errors_as_user_errors, set_up_output
@@ -61,7 +62,7 @@ def run(
     arguments = sys.argv[1:] if arguments is None else arguments
     set_up_output()
     try:
-        with os_errors_as_user_errors():
+        with os_errors_as_user_errors(), runtime.as_a_command():
             if {"-h", "--help", "--helpfull"} & set(arguments):
                 full = "--helpfull" in arguments
                 print(help_text(kind, usage, full) + appendix(full))
