@@ -29,12 +29,11 @@ class Preprocessing(NamedTuple):
 
 def resized(maps: tf.Tensor, weights: np.ndarray) -> tf.Tensor:
     """Applies a filter [new side, side] to square maps. XLA compiles this, unlike TensorFlow's antialiased resize."""
-    (size, side), channels, matrix = weights.shape, maps.shape[-1], tf.constant(weights, maps.dtype)
-    rows = tf.reshape(matrix @ tf.reshape(maps, [-1, side, side * channels]), [-1, side, channels])
-    # The two are equal, but an einsum crashes LiteRT's converter.
-    return tf.reshape(
-        matrix @ rows if CONVERTING.get() else tf.einsum("xw,nwc->nxc", matrix, rows), [-1, size, size, channels]
-    )
+    (size, side), channels, matrix = weights.shape, maps.shape[-1], tf.constant(weights.T, maps.dtype)
+    # Each product moves its axis to the end, which spares transposing a large image.
+    for rest in (side * channels, channels * size):
+        maps = tf.matmul(tf.reshape(maps, [-1, side, rest]), matrix, transpose_a=True)
+    return tf.transpose(tf.reshape(maps, [-1, channels, size, size]), [0, 2, 3, 1])
 
 
 def bicubic_weights(side: int, size: int, antialias: bool) -> np.ndarray:

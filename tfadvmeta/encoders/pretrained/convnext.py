@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import keras
 
-from tfadvmeta.encoders.pretrained.layers import Conv, Gelu, LayerNorm, LayerScale, Linear
+from tfadvmeta.encoders.pretrained.layers import Conv, LayerNorm, LayerScale, Linear
 
 
 class ConvNext(NamedTuple):
@@ -26,6 +26,6 @@ class ConvNext(NamedTuple):
                 features = Conv(width, 2, 2, name=f"{name}.1")(LayerNorm(name=f"{name}.0")(features))
             for name in (f"stages.{stage}.blocks.{index}" for index in range(depth)):
                 body = LayerNorm(name=f"{name}.norm")(Conv(width, 7, depthwise=True, name=f"{name}.conv_dw")(features))
-                body = Linear(width, name=f"{name}.mlp.fc2")(Gelu()(Linear(4 * width, name=f"{name}.mlp.fc1")(body)))
+                body = Linear(width, name=f"{name}.mlp.fc2")(Linear(4 * width, gelu=True, name=f"{name}.mlp.fc1")(body))
                 features = features + LayerScale(name=name)(body)
         return features, LayerNorm(self.epsilon, name="head.norm")(keras.ops.mean(features, (1, 2)))

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfadvmeta.encoders.preprocessing import bicubic_weights, resized
-from tfadvmeta.encoders.pretrained.layers import Conv, Gelu, LayerNorm, LayerScale, Linear
+from tfadvmeta.encoders.pretrained.layers import Conv, LayerNorm, LayerScale, Linear
 
 
 class Vit(NamedTuple):
@@ -42,7 +42,7 @@ class Vit(NamedTuple):
         norm1, norm2 = (LayerNorm(self.epsilon, name=f"{name}.norm{n}") for n in (1, 2))
         scale1, scale2 = (LayerScale(name=f"{name}.ls{n}") if self.layer_scale else lambda x: x for n in (1, 2))
         projection, fc2 = (Linear(self.width, name=f"{name}.{part}") for part in ("attn.proj", "mlp.fc2"))
-        fc1 = Linear(self.hidden * (1 + self.gated), name=f"{name}.mlp.fc1")
+        fc1 = Linear(self.hidden * (1 + self.gated), gelu=not self.gated, name=f"{name}.mlp.fc1")
         qkv = Linear(3 * self.width, name=f"{name}.attn.qkv")(norm1(tokens))
 
         def output(rows: slice) -> keras.KerasTensor:
@@ -51,7 +51,7 @@ class Vit(NamedTuple):
             hidden = fc1(norm2(attended))
             if self.gated:
                 hidden = keras.ops.silu(hidden[..., : self.hidden]) * hidden[..., self.hidden :]
-            return attended + scale2(fc2(hidden if self.gated else Gelu()(hidden)))
+            return attended + scale2(fc2(hidden))
 
         return output
 
