@@ -1,4 +1,7 @@
-"""The layers that the pretrained networks share, with PyTorch's arithmetic. Their weights start at 0 and are loaded."""
+"""The layers that the pretrained networks share, with PyTorch's arithmetic. Their weights start at 0 and are loaded.
+
+Each states its output's shape, which Keras would otherwise find by tracing it, at a cost of a second for a network.
+"""
 
 from typing import Any
 
@@ -19,6 +22,9 @@ class Linear(keras.layers.Layer):
     def build(self, input_shape: tuple[int, ...]) -> None:
         self.kernel = self.add_weight((input_shape[-1], self.units), "zeros", name="kernel")
         self.bias = self.add_weight((self.units,), "zeros", name="bias")
+
+    def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (*input_shape[:-1], self.units)
 
     def call(self, features: tf.Tensor) -> tf.Tensor:
         rows = in_half_precision(tf.matmul, tf.reshape(features, [-1, features.shape[-1]]), self.kernel.value)
@@ -45,6 +51,10 @@ class Conv(keras.layers.Layer):
         self.kernel = self.add_weight(shape, "zeros", name="kernel")
         self.bias = self.add_weight((self.filters,), "zeros", name="bias") if self.has_bias else None
 
+    def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
+        side = input_shape[1] // self.size if self.size == self.stride else -(-input_shape[1] // self.stride)
+        return (input_shape[0], side, side, self.filters)
+
     def call(self, features: tf.Tensor) -> tf.Tensor:
         output = in_half_precision(self._convolve, features, self.kernel.value)
         return output if self.bias is None else tf.nn.bias_add(output, self.bias.value)
@@ -62,7 +72,12 @@ class Conv(keras.layers.Layer):
         return tf.reshape(patches @ tf.reshape(kernel, [-1, self.filters]), [-1, side, side, self.filters])
 
 
-class LayerNorm(keras.layers.Layer):
+class _KeepsShape(keras.layers.Layer):
+    def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return input_shape
+
+
+class LayerNorm(_KeepsShape):
     def __init__(self, epsilon: float = 1e-6, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.epsilon = epsilon
@@ -79,7 +94,7 @@ def _layer_norm(features: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, *, epsil
     return centred * tf.math.rsqrt(tf.reduce_mean(tf.square(centred), -1, keepdims=True) + epsilon) * gamma + beta
 
 
-class LayerScale(keras.layers.Layer):
+class LayerScale(_KeepsShape):
     """Multiplies each channel by a learned factor."""
 
     def build(self, input_shape: tuple[int, ...]) -> None:

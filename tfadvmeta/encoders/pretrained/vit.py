@@ -67,6 +67,9 @@ class Embeddings(keras.layers.Layer):
         self.cls_token = self.add_weight((1, 1, input_shape[-1]), "zeros", name="cls_token")
         self.pos_embed = self.add_weight((1, 1 + self.native_side**2, input_shape[-1]), "zeros", name="pos_embed")
 
+    def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (input_shape[0], 1 + input_shape[1] * input_shape[2], input_shape[3])
+
     def call(self, patches: tf.Tensor) -> tf.Tensor:
         (_, side, _, width), table = patches.shape, self.pos_embed.value
         grid = tf.reshape(table[:, 1:], [1, self.native_side, self.native_side, width])
@@ -81,6 +84,9 @@ class Attention(keras.layers.Layer):
     def __init__(self, heads: int, rows: slice, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.heads, self.rows = heads, rows
+
+    def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (input_shape[0], len(range(input_shape[1])[self.rows]), input_shape[2] // 3)
 
     def call(self, qkv: tf.Tensor) -> tf.Tensor:
         count, width = qkv.shape[1], qkv.shape[2] // 3
