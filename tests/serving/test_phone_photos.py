@@ -147,6 +147,16 @@ def test_a_grey_profile_is_applied(read, kind):
     assert np.abs(read(content) - expected(content)).max() <= 3
 
 
+@pytest.mark.parametrize("crop", [False, True])
+def test_a_large_jpeg_is_reduced_as_predict_reduces_it(crop):
+    # Noise shows any difference in the reduction, and these sides end within a reduced pixel.
+    sides = [(127, 201), (203, 129), (257, 333), (1031, 523)]
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 2, (40, 40, 3), np.uint8) * 255)
+    files = [encoded(image=noise.resize(each, Image.Resampling.NEAREST), exif=exif(6)) for each in sides]
+    wanted = [decode_image(content, SIZE, name="", crop=crop) for content in files]
+    assert np.abs(np.rint(255 * from_bytes(tf.constant(files), SIZE, crop=crop)) - wanted).max() <= 1
+
+
 @pytest.mark.parametrize("depth", [8, 10, 12, 14, 16])
 def test_a_16_bit_png_is_scaled_from_the_depth_that_it_uses(read, depth):
     grey = np.asarray(PICTURE.convert("L"))

@@ -34,6 +34,8 @@ DECODER_ERRORS = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, stru
 # libjpeg's reduced decoding drops high frequencies as a box filter nearly would. With this many pixels left
 # for each one kept, the resize that follows averages the difference away.
 _DRAFT_MARGIN = 4
+# A large image needs less margin, since its single pixels matter less. At 224 px, 12 megapixels decode at an eighth.
+_LARGE_DRAFT_MARGIN, _LARGE_DRAFT_SIDE = 1.5, 336
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -119,7 +121,7 @@ def decode_image(
 
     For a 16-bit file, `set_depth` is asked for the `shared_depth` of its set. With `ignore_profile`, values are taken
     as they are stored: the colour profile is ignored, a 16-bit file spans all 16 bits, and a reduced JPEG keeps its
-    rounded-up sides. Those are the benchmarks' pixels, by whose fingerprints runs and results are matched.
+    full margin and rounded-up sides. Those are the benchmarks' pixels, by whose fingerprints results are matched.
     """
     if name.lower().endswith(UNSUPPORTED_SUFFIXES):
         raise UserError(f"{name}: camera raw and JPEG XL files are not read; export it as JPEG or PNG")
@@ -127,7 +129,8 @@ def decode_image(
         with _open(io.BytesIO(content)) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            extent = None if box else _reduce(image, size)  # a box is in full-size pixels
+            side = _DRAFT_MARGIN * size if ignore_profile else draft_side(size)
+            extent = None if box else _reduce(image, side)  # a box is in full-size pixels
             deep = read_deep(image, content) if not ignore_profile and is_deep(image) else None
             image.load()
             turn = upright_turn(image)
@@ -163,6 +166,11 @@ def resized(image: Image.Image, size: int, extent: Extent | None = None, crop: b
     return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR, extent))
 
 
+def draft_side(size: int) -> int:
+    """Returns the least side at which a JPEG is decoded, if it is then resized to `size`."""
+    return min(_DRAFT_MARGIN * size, max(int(_LARGE_DRAFT_MARGIN * size), _LARGE_DRAFT_SIDE))
+
+
 def _depth(deep: DeepPixels, shared: int | None) -> int:
     """A stated depth holds, except among full-range files, where it is that of values since scaled to 16 bits."""
     return deep.stated if deep.stated and shared != 16 else max(deep.depth, shared or 0)
@@ -179,10 +187,10 @@ def _open(file: IO[bytes]) -> Image.Image:
     return Image.open(file, formats=_FORMATS)
 
 
-def _reduce(image: Image.Image, size: int) -> Extent | None:
+def _reduce(image: Image.Image, side: int) -> Extent | None:
     """Has a large JPEG decoded smaller. Returns where the picture ends, if that is not on a whole pixel."""
     # A HEIC's draft would be its thumbnail, which may show anything.
-    draft = image.draft(None, (size * _DRAFT_MARGIN,) * 2) if image.format in ("JPEG", "MPO") else None
+    draft = image.draft(None, (side, side)) if image.format in ("JPEG", "MPO") else None
     return draft[1] if draft and draft[1][2:] != image.size else None
 
 

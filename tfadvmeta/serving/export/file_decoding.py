@@ -1,11 +1,15 @@
 """Reads JPEG and PNG files as `predict` does, in TensorFlow operations alone, for an export's `predict_bytes`."""
 
+import functools
+
 import tensorflow as tf
 
-from tfadvmeta.data.images.decoding import MAX_PIXELS
+from tfadvmeta.data.images.decoding import MAX_PIXELS, draft_side
 from tfadvmeta.serving.export.colour_profiles import to_srgb
 from tfadvmeta.serving.export.file_metadata import integer, jpeg_metadata, png_metadata, substring
-from tfadvmeta.serving.export.graphs import checked, from_pixels
+from tfadvmeta.serving.export.graphs import checked, squared
+
+_REDUCTIONS = (1, 2, 4, 8)  # by which libjpeg can shrink an image as it decodes it
 
 
 def from_bytes(files: tf.Tensor, size: int, depth: int | None = None, crop: bool = False) -> tf.Tensor:
@@ -33,15 +37,23 @@ def _read(content: tf.Tensor, size: int, depth: int, crop: bool, number: tf.Tens
         "an export cannot read this metadata; save again the image at position": metadata.readable,
     }
     content = checked(content, conditions, number)
+    fits = tf.reduce_min(metadata.shape[:2]) >= tf.constant(_REDUCTIONS[1:], tf.int64) * draft_side(size)
+    halvings = tf.reduce_sum(tf.cast(fits & ~is_png, tf.int32))
     colours, opacity = tf.cond(
         is_png,
         lambda: _decode_png(content, metadata.stated_depth, depth),
-        lambda: (tf.io.decode_jpeg(content, 3, dct_method="INTEGER_ACCURATE"), tf.ones((1, 1, 1))),  # Pillow's method
+        lambda: (_decode_jpeg(content, halvings), tf.ones((1, 1, 1))),
     )
     space = tf.gather([b"", b"GRAY", b"", b"RGB ", b"CMYK"], metadata.shape[2])
     pixels = tf.cast(to_srgb(colours, metadata.profile, space, number), tf.float32) / 255
     over_white = tf.cond(tf.reduce_all(opacity == 1), lambda: pixels, lambda: 1 - (1 - pixels) * opacity)
-    return _upright(from_pixels(over_white[None], size, "image_bytes", crop)[0], metadata.orientation)
+    extent = tf.cast(metadata.shape[:2], tf.float32) / tf.cast(2**halvings, tf.float32)
+    return _upright(squared(over_white[None], size, extent, crop)[0], metadata.orientation)
+
+
+def _decode_jpeg(content: tf.Tensor, halvings: tf.Tensor) -> tf.Tensor:
+    decode = functools.partial(tf.io.decode_jpeg, content, 3, dct_method="INTEGER_ACCURATE")  # Pillow's method
+    return tf.switch_case(halvings, [functools.partial(decode, ratio=ratio) for ratio in _REDUCTIONS])
 
 
 def _decode_png(content: tf.Tensor, stated: tf.Tensor, shared: int) -> tuple[tf.Tensor, tf.Tensor]:
