@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import keras
 import numpy as np
@@ -43,7 +44,9 @@ def test_an_export_gives_the_scores_of_predict(run, head, name, runs, support, t
     file = open_file(tmp_path / name)
     images = np.random.default_rng(0).random((5, *file.shape[1:]), np.float32)
     expected = api.predict(images, model=runs / run, support=support, head=head)
-    found = api.predict(images, model=tmp_path / name)
+    with mock.patch.object(type(file), "run_all", autospec=True, side_effect=type(file).run_all) as passes:
+        found = api.predict(images, model=tmp_path / name)
+    assert passes.call_count == 1
     np.testing.assert_allclose([file.run(images, "scores"), scores_of(found)], [scores_of(expected)] * 2, atol=1e-4)
     np.testing.assert_allclose([each.novelty for each in found], [each.novelty for each in expected], rtol=1e-3)
     assert json.loads(file.metadata["class_names"]) == ["blue", "grey", "red"]
@@ -63,7 +66,7 @@ def test_a_classifier_keeps_its_temperature_and_replaces_only_an_earlier_export(
     np.testing.assert_allclose(scores_of(api.predict(IMAGES, model=path)), expected, atol=1e-4)
 
     before, reader = path.read_bytes(), type(open_file(path))
-    monkeypatch.setattr(reader, "run", lambda *given, run=reader.run: run(*given) + 0.002)
+    monkeypatch.setattr(reader, "run_all", lambda *given, run=reader.run_all: [part + 0.002 for part in run(*given)])
     with pytest.raises(UserError, match="its answers would change by 0.002"):
         api.export(ordinary, path)
     assert path.read_bytes() == before and list(tmp_path.iterdir()) == [path]

@@ -40,7 +40,11 @@ class ModelFile(abc.ABC):
         self.path = path
 
     @abc.abstractmethod
-    def run(self, images: np.ndarray, output: str) -> np.ndarray: ...
+    def run_all(self, images: np.ndarray, outputs: list[str]) -> list[np.ndarray]:
+        """Returns several outputs of one pass."""
+
+    def run(self, images: np.ndarray, output: str) -> np.ndarray:
+        return self.run_all(images, [output])[0]
 
     @abc.abstractmethod
     def _as_onnx(self, output: str) -> tuple[Any, str]:
@@ -49,9 +53,9 @@ class ModelFile(abc.ABC):
     def function(self, output: str) -> Callable[[tf.Tensor], tf.Tensor]:
         """Returns one output as a differentiable function, of any number of images."""
         forward = self._in_batches(lambda images: self.run(images, output))
-        return bridged(forward, functools.cache(lambda: self._gradients(output)))
+        return bridged(forward, functools.cache(lambda: self.gradients(output)))
 
-    def _gradients(self, output: str) -> Gradients | None:
+    def gradients(self, output: str) -> Gradients | None:
         converter = from_extra("onnx2pytorch", "torch", f"{self.path}: attacking it")
         warnings.filterwarnings("ignore", module="onnx2pytorch")  # PyTorch's deprecations, which no user can act on
         try:
@@ -119,9 +123,9 @@ class OnnxFile(ModelFile):
     def fingerprint(self) -> str:
         return hashlib.sha256(self._model.SerializeToString()).hexdigest()[:16]
 
-    def run(self, images: np.ndarray, output: str) -> np.ndarray:
+    def run_all(self, images: np.ndarray, outputs: list[str]) -> list[np.ndarray]:
         images = np.rint(images) if self.dtype.kind in "iu" else images
-        return self._session.run([output], {self._input: images.astype(self.dtype)})[0]
+        return self._session.run(outputs, {self._input: images.astype(self.dtype)})
 
     def _as_onnx(self, output: str) -> tuple[Any, str]:
         from onnx import inliner
@@ -144,8 +148,9 @@ class LiteRtFile(ModelFile):
             raise UserError(f"{path}: damaged, or not written by export; other LiteRT files are not read") from None
         self.outputs = list(self._runner.get_output_details())
 
-    def run(self, images: np.ndarray, output: str) -> np.ndarray:
-        return self._runner(images=images)[output]
+    def run_all(self, images: np.ndarray, outputs: list[str]) -> list[np.ndarray]:
+        results = self._runner(images=images)
+        return [results[output] for output in outputs]
 
     def _as_onnx(self, output: str) -> tuple[Any, str]:
         from tfadvmeta.models.to_onnx import from_litert

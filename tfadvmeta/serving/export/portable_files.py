@@ -92,8 +92,8 @@ def _difference(file: ModelFile, adapted: AdaptedModel, graph: Any) -> float:
     # The scores are the model's own, since the graph may compute them in another way.
     expected = graph(images) | {"scores": adapted.answer(tf.constant(images))[0]}
     errors = [
-        np.max(np.abs(file.run(images[:count], name) - values[:count]) / max(1, np.abs(values).max()))
+        np.max(np.abs(found - values[:count]) / max(1, np.abs(values).max()))
         for count in (1, len(images))
-        for name, values in expected.items()
+        for found, values in zip(file.run_all(images[:count], list(expected)), expected.values(), strict=True)
     ]
     return float(np.max(errors))
