@@ -25,24 +25,12 @@ from tfadvmeta.evaluation.test_sets.overlap import select_photos
 from tfadvmeta.evaluation.test_sets.photos import LeftOutTestSet, PhotoTestSet
 from tfadvmeta.learners.base import MetricLearner
 from tfadvmeta.serving.adapted import AdaptedModel, adapt, at_size
+from tfadvmeta.serving.answerer import Answerer
 from tfadvmeta.serving.cross_validation import FittedHead, HeadFitter, assign_folds, take
 from tfadvmeta.serving.support import Support, read_test_photos
 
 MOST_FOLDS = 20  # A larger class leaves several photos out at a time, which changes it by 5% at most.
 SUSPECT_ODDS = 20  # A photo looks mislabelled if another class is so many times as likely as its own.
-
-
-class _Answerer:
-    """A `Classifier` that is adapted already. A task's only support label is the number of the fold to answer with."""
-
-    def __init__(self, adapted: AdaptedModel, logits: Callable[[tf.Tensor, tf.Tensor], tf.Tensor]) -> None:
-        self._adapted, self.logits, self.encoder = adapted, logits, getattr(adapted.model, "encoder", None)
-
-    def adapt(self, support_images: tf.Tensor, support_labels: tf.Tensor, ways: int) -> tf.Tensor:
-        return support_labels[0]
-
-    def embed(self, state: Any, images: tf.Tensor) -> tf.Tensor | None:
-        return self._adapted.model.embed(self._adapted.state, images)
 
 
 def prepare(model: Classifier, info: ModelInfo, config: EvaluateConfig) -> Prepared:
@@ -82,7 +70,7 @@ def prepare(model: Classifier, info: ModelInfo, config: EvaluateConfig) -> Prepa
         logits = _left_out_logits(model, adapted, support, groups, folds)
     for warning in adapted.warnings:  # They name paths, so they stay out of the result.
         say(config, f"warning: {printable(warning)}")
-    return Prepared(_Answerer(adapted, logits), info, test_sets)
+    return Prepared(Answerer(adapted, logits), info, test_sets)
 
 
 def _refuse_other_kind_of_test(config: EvaluateConfig) -> None:

@@ -1,55 +1,36 @@
 """Tells whether a predictor's answers survive the evaluator's `worst` attack."""
 
-import dataclasses
-from typing import Any
-
 import numpy as np
 import tensorflow as tf
 
 from tfadvmeta.evaluation.worst_case import WorstCase
 from tfadvmeta.serving.adapted import AdaptedModel
+from tfadvmeta.serving.answerer import Answerer
 from tfadvmeta.serving.copies import Copies, NearCopies
 
 _NOVELTY_SCALE = 10.0  # makes differences in novelty about as large as those between calibrated logits
 
 
-@dataclasses.dataclass(frozen=True)
-class _Answering:
-    """A `Classifier` whose largest logit is the answer. "None of these" is one more class, and so a rival too."""
-
-    adapted: AdaptedModel
-    min_confidence: float
-    reject_unknown: bool
-
-    def adapt(self, support_images: tf.Tensor, support_labels: tf.Tensor, ways: int) -> tf.Tensor:
-        return tf.zeros(())
-
-    @property
-    def encoder(self) -> Any:
-        return getattr(self.adapted.model, "encoder", None)  # from which the attack takes its batch size
-
-    def logits(self, state: Any, images: tf.Tensor) -> tf.Tensor:
-        adapted, bars = self.adapted, []
-        if self.reject_unknown:
-            logits, novelty = adapted.logits_and_novelty(images)
-        else:
-            logits = adapted.model.logits(adapted.state, images)
-        logits /= adapted.temperature
-        if self.min_confidence:  # A class's logit is above this exactly where its confidence is above the minimum.
-            bars.append(tf.reduce_logsumexp(logits, 1) + np.log(self.min_confidence))
-        if self.reject_unknown:  # The best logit is above this exactly where the novelty is below 1.
-            bars.append(tf.reduce_max(logits, 1) + _NOVELTY_SCALE * (novelty - 1))
-        return tf.concat([logits, tf.reduce_max(bars, 0)[:, None]], 1) if bars else logits
-
-    def embed(self, state: Any, images: tf.Tensor) -> None:
-        return None
+def _answer_logits(adapted: AdaptedModel, min_confidence: float, reject_unknown: bool, images: tf.Tensor) -> tf.Tensor:
+    """Returns logits whose largest is the answer. "None of these" is one more class, and so a rival too."""
+    if reject_unknown:
+        logits, novelty = adapted.logits_and_novelty(images)
+    else:
+        logits = adapted.model.logits(adapted.state, images)
+    logits, bars = logits / adapted.temperature, []
+    if min_confidence:  # A class's logit is above this exactly where its confidence is above the minimum.
+        bars.append(tf.reduce_logsumexp(logits, 1) + np.log(min_confidence))
+    if reject_unknown:  # The best logit is above this exactly where the novelty is below 1.
+        bars.append(tf.reduce_max(logits, 1) + _NOVELTY_SCALE * (novelty - 1))
+    return tf.concat([logits, tf.reduce_max(bars, 0)[:, None]], 1) if bars else logits
 
 
 class SurvivalCheck:
     def __init__(self, adapted: AdaptedModel, epsilon: float, min_confidence: float, reject_unknown: bool) -> None:
         self._adapted, self._epsilon = adapted, epsilon
         ways = len(adapted.info.class_names) + bool(min_confidence or reject_unknown)
-        self._attack = WorstCase(_Answering(adapted, min_confidence, reject_unknown), adapted.info, ways, epsilon)
+        answerer = Answerer(adapted, lambda _, images: _answer_logits(adapted, min_confidence, reject_unknown, images))
+        self._attack = WorstCase(answerer, adapted.info, ways, epsilon)
 
     @property
     def warnings(self) -> list[str]:
@@ -79,5 +60,8 @@ class SurvivalCheck:
         if not (copies and support):
             return np.zeros(0, np.int32)
         # Whatever rounds to a support image's 8-bit pixels is a copy of it.
-        gaps = np.abs(np.rint(255 * support.images) - 255 * image).max((1, 2, 3))
-        return copies.labels.numpy()[gaps <= 255 * self._epsilon + 0.5]
+        near = np.arange(len(support.images))
+        for row, pixels in enumerate(255 * image):  # The first row of pixels rules out nearly all of them.
+            gaps = np.abs(np.rint(255 * support.images[near, row]) - pixels).max((1, 2))
+            near = near[gaps <= 255 * self._epsilon + 0.5]
+        return copies.labels.numpy()[near]
