@@ -4,10 +4,13 @@ A pretrained encoder, and any encoder that is given few images, starts as its fe
 steps. A convnet on many images is trained as Pang et al. (2021) train one.
 """
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 from tfadvmeta import cluster
+from tfadvmeta.data.image_set import ImageSet
 from tfadvmeta.data.sources import is_named
 from tfadvmeta.models.folder import ModelFolder
 from tfadvmeta.models.loading import open_model
@@ -53,11 +56,14 @@ def run_finetuning(config: FinetuneConfig) -> Progress:
     if not config.init_from and training.init_from and not ModelFolder(str(config.run_dir)).exists():
         open_model(config.model)  # so that an error names the flag that was typed
     resolved = resolve(training, None)[0]
+    all_images = functools.cache(lambda: all_training_images(resolved))
     with workers:
-        few = workers.on_chief(lambda: _has_few_images(config, resolved))
+        few = workers.on_chief(lambda: _has_few_images(config, resolved, all_images))
     short = few or resolved.backbone_is_pretrained
     defaults = _short_recipe(resolved) if short else {}
-    images = len((all_training_images(resolved) if few else load_datasets(resolved).train).labels)
+    if config.steps and not few:  # Nothing then depends on the number of images, so they need not be listed here.
+        return run_training(config.as_training(defaults).replace(steps=config.steps))
+    images = len((all_images() if few else load_datasets(resolved).train).labels)
     if few:
         defaults["trial_steps"] = 0 if config.validate_every == 0 else round(TRIAL_STEPS * math.sqrt(images))
     training = config.as_training(defaults)
@@ -66,7 +72,7 @@ def run_finetuning(config: FinetuneConfig) -> Progress:
     return run_training(training.replace(steps=config.steps or max(math.ceil(steps), 1)))
 
 
-def _has_few_images(config: FinetuneConfig, resolved: TrainConfig) -> bool:
+def _has_few_images(config: FinetuneConfig, resolved: TrainConfig, all_images: Callable[[], ImageSet]) -> bool:
     """Tells whether the run trains on all the images, where any other holds out a validation and a test split."""
     if config.trial_steps is not None:
         return True
@@ -75,7 +81,7 @@ def _has_few_images(config: FinetuneConfig, resolved: TrainConfig) -> bool:
     published = not resolved.backbone_is_pretrained and _RECIPE_FLAGS & config.given.keys()
     if published or config.validate_every or is_named(str(config.dataset)):
         return False
-    images = all_training_images(resolved)
+    images = all_images()
     return len(images.labels) <= FEW_IMAGES * len(images.class_names)
 
 
