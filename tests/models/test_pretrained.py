@@ -29,3 +29,9 @@ def test_embeddings_and_gradients_match_the_source_library(name, size):
     theirs = EXPECTED[f"{name} {size} gradient"]
     np.testing.assert_allclose(embedding, EXPECTED[f"{name} {size} embedding"], atol=1e-3)
     np.testing.assert_allclose(gradient, theirs, atol=1e-3 * np.abs(theirs).max())
+
+
+@pytest.mark.parametrize("name", ["convnext", "dinov2", "resnet"])
+def test_layers_state_the_shapes_that_they_compute(name):
+    model = Pretrained.fetch(str(TINY / name)).build(45).model
+    assert [each.shape[1:] for each in model(tf.zeros((2, 45, 45, 3)))] == [each.shape[1:] for each in model.outputs]

@@ -117,11 +117,13 @@ def test_a_fixed_head_takes_fewer_classes_and_gives_way_for_more(runs, support, 
     )
 
 
-def test_a_support_set_encoded_in_parts_gives_the_same_answers(support, queries, monkeypatch):
+@pytest.mark.parametrize("traced_from", [1, 99])
+def test_a_support_set_encoded_in_parts_gives_the_same_answers(traced_from, support, queries, monkeypatch):
     model = small_learner(learner="ridge")[0]
     scramble(model)
     whole = scores(api.predictor(model, support).predict(queries))
     monkeypatch.setattr(adapted, "PIXELS_PER_PASS", 3 * SIZE**2)
+    monkeypatch.setattr(adapted, "_PASSES_THAT_REPAY_TRACING", traced_from)
     np.testing.assert_allclose(scores(api.predictor(model, support).predict(queries)), whole, atol=1e-6)
 
 

@@ -13,12 +13,12 @@ from tfadvmeta.encoders.encoder import Features, Tensors
 from tfadvmeta.errors import UserError
 from tfadvmeta.learners.balance import balanced_rounds
 from tfadvmeta.learners.base import Learner, MetricLearner, State
-from tfadvmeta.learners.closed_form import Ridge
+from tfadvmeta.learners.closed_form import Ridge, ScaledLearner
 from tfadvmeta.learners.config import GRADIENT_LEARNERS, HEADS
 from tfadvmeta.models.calibration import temperature_for
 from tfadvmeta.models.calling import in_one_line, never_alone
 from tfadvmeta.models.foreign import FunctionClassifier
-from tfadvmeta.serving.copies import Copies, NearCopies, digests_of, find_copies
+from tfadvmeta.serving.copies import Copies, NearCopies, find_copies, support_digests
 from tfadvmeta.serving.cross_validation import FEWEST_ANSWERS, FEWEST_SHOTS, HeadFitter, HeldOut
 from tfadvmeta.serving.novelty import Novelty
 from tfadvmeta.serving.support import Support, SupportSource, read_support
@@ -27,6 +27,7 @@ from tfadvmeta.serving.support import Support, SupportSource, read_support
 PIXELS_PER_PASS = 1_000_000
 MOST_INNER_STEP_PIXELS = 2_000_000
 MOST_ROUNDS = 10
+_PASSES_THAT_REPAY_TRACING = 16
 _RIDGE = "damped_ridge"
 
 
@@ -143,7 +144,7 @@ def adapt(model: Classifier, info: ModelInfo, source: SupportSource | None) -> A
             state = State(fitted.head, features, (), moments)
         else:
             state = model.adapt(tf.constant(support.images), tf.constant(support.labels), len(support.class_names))
-    copies, disputed = find_copies(digests_of(support.images).numpy(), support.labels)
+    copies, disputed = find_copies(support_digests(support.images), support.labels)
     notes += [f"{' and '.join(np.take(support.image_names, rows))} are one image in two classes" for rows in disputed]
     calibration, choice = None, ""
     if held_out:
@@ -171,7 +172,15 @@ def _encode(model: MetricLearner, images: np.ndarray) -> tuple[Features, Tensors
     passes = -(-images[..., 0].size // PIXELS_PER_PASS)
     # A large support set is encoded in several passes, and takes its moments from an even sample.
     moments = () if model.encoder.stores_moments else model.encoder((), None, tf.constant(images[::passes])).moments
-    parts = [model.encoder((), moments, tf.constant(part))[:2] for part in np.array_split(images, passes)]
+
+    def encode(part: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        descriptors, embedding, _ = model.encoder((), moments, part)
+        # A head on the embedding needs no descriptors, which are many times as large.
+        return tf.zeros_like(embedding)[:, None][:, :0] if isinstance(model, ScaledLearner) else descriptors, embedding
+
+    if passes >= _PASSES_THAT_REPAY_TRACING:
+        encode = tf.function(encode, [tf.TensorSpec([None, *images.shape[1:]])], autograph=False)
+    parts = [encode(tf.constant(part)) for part in np.array_split(images, passes)]
     descriptors, embedding = (tf.concat(each, 0) for each in zip(*parts, strict=True))
     return Features(descriptors, embedding, ()), moments
 

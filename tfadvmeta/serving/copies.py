@@ -11,6 +11,7 @@ import tensorflow as tf
 
 # SipHash's keys are part of the export format. One digest of 63 bits could be matched by a search, so there are two.
 _KEYS = ([1, 2], [3, 4])
+_AT_ONCE = 16
 
 
 def digests_of(images: tf.Tensor) -> tf.Tensor:
@@ -18,6 +19,11 @@ def digests_of(images: tf.Tensor) -> tf.Tensor:
     levels = tf.saturate_cast(tf.round(255 * images), tf.uint8)
     contents = tf.map_fn(tf.io.serialize_tensor, levels, fn_output_signature=tf.TensorSpec([], tf.string))
     return tf.stack([tf.strings.to_hash_bucket_strong(contents, 2**63 - 1, key) for key in _KEYS], 1)
+
+
+def support_digests(images: np.ndarray) -> np.ndarray:
+    """Returns `digests_of` any number of images, of which it copies only a few at a time."""
+    return np.concatenate([digests_of(images[start : start + _AT_ONCE]) for start in range(0, len(images), _AT_ONCE)])
 
 
 class Copies(NamedTuple):

@@ -24,19 +24,18 @@ from tfadvmeta.serving.support import SupportSource
 
 
 def make_predictor(
-    model: Classifier, info: ModelInfo, support: SupportSource | None, config: PredictConfig
+    model: Classifier, info: ModelInfo, support: SupportSource | None, config: PredictConfig, used_once: bool = False
 ) -> Predictor:
     adapted = adapt(giving_logits(model), at_size(info, config.image_size), support)
-    return Predictor(adapted, config.min_confidence, config.epsilon, config.reject_unknown)
+    return Predictor(adapted, config.min_confidence, config.epsilon, config.reject_unknown, used_once)
 
 
 def run_prediction(config: PredictConfig) -> None:
     """Answers every image that it can, and then raises if there were others."""
     output = Path(config.output).expanduser() if config.output else None
     write = WRITERS[_choose_format(config, output)]
-    predictor = make_predictor(
-        *load_model(config.model, config.head, config.image_size, config.crop, config), config.support, config
-    )
+    model, info = load_model(config.model, config.head, config.image_size, config.crop, config)
+    predictor = make_predictor(model, info, config.support, config, used_once=True)
     counts: collections.Counter[str] = collections.Counter()
 
     def say(text: str) -> None:

@@ -1,12 +1,14 @@
 """Gives class names and confidences to any number of images, a batch at a time."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfadvmeta.errors import UserError
+from tfadvmeta.learners.base import Learner
 from tfadvmeta.models.calling import batch_size, in_one_line
 from tfadvmeta.serving.adapted import AdaptedModel
 from tfadvmeta.serving.reading import Images, LoadedImage, read_batches
@@ -28,7 +30,10 @@ class Prediction:
 
 
 class Predictor:
-    """Holds an adapted model, whose `predict` may be called any number of times. Make one with `api.predictor`."""
+    """Holds an adapted model, whose `predict` may be called any number of times. Make one with `api.predictor`.
+
+    One that is `used_once` does not trace the model for less than a batch, since tracing takes longer than answering.
+    """
 
     def __init__(
         self,
@@ -36,6 +41,7 @@ class Predictor:
         min_confidence: float = 0.0,
         epsilon: float | None = None,
         reject_unknown: bool = False,
+        used_once: bool = False,
     ) -> None:
         if reject_unknown and not adapted.cross_validated:
             raise UserError(f"--reject_unknown needs a threshold of novelty, but {adapted.why_not_measured}")
@@ -47,6 +53,8 @@ class Predictor:
         crowding = max(1, len(adapted.copies.labels) // _SUPPORT_PER_BATCH) if adapted.copies else 1
         self._batch_size = max(2, batch_size(adapted.model, self._size) // crowding)
         self._answer = tf.function(adapted.answer, [tf.TensorSpec([None, self._size, self._size, 3])], autograph=False)
+        own_layers = isinstance(adapted.model, Learner) and adapted.model.encoder.network.built_here
+        self._answer_few = adapted.answer if used_once and own_layers else self._answer
         self._survival = None
         if epsilon is not None:
             from tfadvmeta.serving.survival import SurvivalCheck  # late, since its imports slow every start
@@ -64,15 +72,17 @@ class Predictor:
 
     def stream(self, images: Images) -> Iterator[Prediction]:
         """Yields what `predict` returns, in memory that does not grow with the number of images."""
-        for batch in read_batches(images, self._size, self._batch_size, self.info.pixel_depth, self.info.crop):
-            answers = self._answer_all([each for each in batch if not each.error])
+        batches = read_batches(images, self._size, self._batch_size, self.info.pixel_depth, self.info.crop)
+        for number, batch in enumerate(batches):
+            answer = self._answer if number or len(batch) == self._batch_size else self._answer_few
+            answers = self._answer_all(answer, [each for each in batch if not each.error])
             for each in batch:
                 yield Prediction(path=each.path, error=each.error) if each.error else next(answers)
 
-    def _answer_all(self, batch: list[LoadedImage]) -> Iterator[Prediction]:
+    def _answer_all(self, answer: Callable[[tf.Tensor], Any], batch: list[LoadedImage]) -> Iterator[Prediction]:
         images, names = np.array([each.pixels for each in batch]), self.class_names
         with in_one_line(f"{self.info.name} failed on {len(names)} classes of {self._size} px images"):
-            scores, labels, in_support, novelty = (part.numpy() for part in self._answer(images))
+            scores, labels, in_support, novelty = (part.numpy() for part in answer(tf.constant(images)))
         if scores.shape != (len(batch), len(names)):
             raise UserError(f"{self.info.name} gives {scores.shape[1]} scores an image, for {len(names)} classes")
         confidences = scores[np.arange(len(batch)), labels]

@@ -1,6 +1,7 @@
 """Reads the user's labelled images: the support set, and the photos on which its classifier is tested."""
 
 import hashlib
+import itertools
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -69,13 +70,18 @@ def read_support(source: SupportSource, size: int, crop: bool = False) -> Suppor
     arrays = [image for image in sources if isinstance(image, np.ndarray) and image.dtype == np.uint16]
     # Read one by one, a dark 16-bit image would be scaled unlike the bright ones.
     depth = max([shared_depth(paths) or 0, *map(depth_of, arrays)]) or None
-    loaded = [each for batch in read_batches(sources, size, len(sources), depth, crop) for each in batch]
+    pixels, loaded = np.empty((len(sources), size, size, 3), np.float32), []
+    for row, each in enumerate(
+        itertools.chain.from_iterable(read_batches(sources, size, _FILES_PER_BATCH, depth, crop))
+    ):
+        pixels[row] = 0 if each.pixels is None else each.pixels
+        loaded.append(each._replace(pixels=None))
     if errors := [each.error for each in loaded if each.error]:
         raise UserError(f"{place}: {len(errors)} of its images cannot be read: {first_few(errors)}")
     numbered = (f"image {number} of {name}" for name, images in classes.items() for number in range(len(images)))
     names = tuple(each.path or name for each, name in zip(loaded, numbered, strict=True))
     labels = np.arange(len(shots), dtype=np.int32).repeat(shots)
-    return Support(np.array([each.pixels for each in loaded]), labels, tuple(classes), names, tuple(notes), depth)
+    return Support(pixels, labels, tuple(classes), names, tuple(notes), depth)
 
 
 def read_test_photos(

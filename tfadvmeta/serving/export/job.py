@@ -21,7 +21,7 @@ from tfadvmeta.errors import UserError
 from tfadvmeta.learners.base import Learner
 from tfadvmeta.models.saved_models import FORMAT_VERSION, INFO_FILE
 from tfadvmeta.serving.adapted import adapt
-from tfadvmeta.serving.copies import Copies, digests_of, find_copies
+from tfadvmeta.serving.copies import Copies, digests_of, find_copies, support_digests
 from tfadvmeta.serving.export.file_decoding import from_bytes
 from tfadvmeta.serving.export.fixed_module import fixed_module
 from tfadvmeta.serving.export.general_module import general_module
@@ -84,7 +84,7 @@ def _with_support_images(info: ModelInfo, support: Support) -> ModelInfo:
 
 def _served_copies(support: Support, sources: Iterable[Any], crop: bool) -> Copies:
     """Knows each support image also as the export reads it, since TensorFlow and Pillow round differently."""
-    size, digests = support.images.shape[1], digests_of(support.images).numpy()
+    size, digests = support.images.shape[1], support_digests(support.images)
     of_file = traced(
         lambda file: digests_of(from_bytes(file[None], size, support.depth, crop)), tf.TensorSpec([], tf.string)
     )
