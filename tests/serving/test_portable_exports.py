@@ -124,9 +124,14 @@ def test_a_file_has_the_gradients_of_its_model(name, family, support, tmp_path):
     adapted = adapt(model, describe_learner(model), support)
     with tf.GradientTape(persistent=True) as tape:
         tape.watch(images)
-        ours, theirs = adapted.logits(images)[:, 0], api.load(tmp_path / name).logits(None, images)[:, 0]
-    expected = tape.gradient(ours, images).numpy()
-    np.testing.assert_allclose(tape.gradient(theirs, images), expected, atol=1e-3 * np.abs(expected).max())
+        loaded = api.load(tmp_path / name)
+        pairs = [(adapted.logits(images)[:, 0], loaded.logits(None, images)[:, 0])]
+        if family == "dinov2":
+            both = (each.logits_and_novelty(images) for each in (adapted, loaded))
+            pairs.append([logits[:, 0] + 10 * novelty for logits, novelty in both])
+    for ours, theirs in pairs:
+        expected = tape.gradient(ours, images).numpy()
+        np.testing.assert_allclose(tape.gradient(theirs, images), expected, atol=1e-3 * np.abs(expected).max())
 
 
 @pytest.mark.slow

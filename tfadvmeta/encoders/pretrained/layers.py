@@ -33,8 +33,8 @@ class Linear(keras.layers.Layer):
 
 
 def _gelu(features: tf.Tensor) -> tf.Tensor:
-    """Grappler recognises this form, and it takes half the time of `tf.nn.gelu` even where it stays unfused."""
-    return (tf.math.erf(features * 0.5**0.5) + 1) * 0.5 * features
+    """Grappler and LiteRT's converter both recognise this order of operations. Grappler misses `tf.nn.gelu`."""
+    return (0.5 * features) * (1 + tf.math.erf(features * 0.5**0.5))
 
 
 class Conv(keras.layers.Layer):
