@@ -117,10 +117,9 @@ def _orientation(exif: tf.Tensor, xmp: tf.Tensor) -> tf.Tensor:
     entries = directory + 2 + 12 * tf.range(count + 1)  # one too many, since `substr` needs at least one
     kinds, values = integer(exif, entries + 2, 2, little), integer(exif, entries + 8, 4, little)
     sizes = tf.gather(_TIFF_TYPE_BYTES, tf.minimum(kinds, 14)) * integer(exif, entries + 4, 4, little)
-    # Pillow skips a value once the values add up to more than there is, and stops at any other that passes the end.
-    skipped = (sizes > 4) & (tf.cumsum(tf.where(sizes > 4, sizes, 0)) > length(exif))
-    cut = (entries + 12 > length(exif)) | ((sizes > 4) & ~skipped & (values + sizes > length(exif)))
-    read = (tf.cumsum(tf.cast(cut, tf.int32)) == 0) & ~skipped & (sizes > 0) & (tf.range(count + 1) < count)
+    # Pillow skips a value that passes the end, and reads nothing of a directory that does.
+    skipped = (sizes > 4) & (values + sizes > length(exif))
+    read = (entries[-1] <= length(exif)) & ~skipped & (sizes > 0) & (tf.range(count + 1) < count)
     is_short, is_long = (kinds == 3) | (kinds == 8), (kinds == 4) | (kinds == 9)
     places = tf.where(sizes > 4, values, entries + 8)
     values = tf.where(is_short, integer(exif, places, 2, little), integer(exif, places, 4, little))
