@@ -38,9 +38,11 @@ class LabelFree(TaskObjective):
         self.teacher_variables = teacher.variables | {"anchors": self._anchors}
 
     def copy_teacher(self, train: ImageSet) -> None:
-        """Makes the teacher a copy of the encoder as it is now, and measures the anchors."""
+        """Makes the teacher a copy of the encoder as it is now, and measures the anchors if a term uses them."""
         for name, variable in self._teacher.variables.items():
             variable.assign(self._encoder.variables[name])
+        if "neighbours" not in self.config.term_weights:
+            return
         embed = tf.function(lambda images: self._teacher((), (), images).embedding, autograph=False)
         rows = np.random.default_rng([self.config.seed, 3]).permutation(np.flatnonzero(train.usable))[:ANCHORS]
         batches = [
