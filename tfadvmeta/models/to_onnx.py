@@ -1,5 +1,6 @@
 """Converts TensorFlow functions and LiteRT files with tf2onnx, which lacks the two operations that GELU becomes."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,8 @@ import tf2onnx
 from tf2onnx.handler import tf_op
 
 OPSET = 17
+# Otherwise tf2onnx copies the graph and its weights before each of some fifty optimisations, in case one fails.
+os.environ.setdefault("TF2ONNX_CATCH_ERRORS", "FALSE")
 
 
 def from_function(function: Any) -> Any:
