@@ -53,9 +53,9 @@ class ModelFile(abc.ABC):
     def function(self, output: str) -> Callable[[tf.Tensor], tf.Tensor]:
         """Returns one output as a differentiable function, of any number of images."""
         forward = self._in_batches(lambda images: self.run(images, output))
-        return bridged(forward, functools.cache(lambda: self.gradients(output)))
+        return bridged(forward, functools.cache(lambda: self._gradients(output)))
 
-    def gradients(self, output: str) -> Gradients | None:
+    def _gradients(self, output: str) -> Gradients | None:
         converter = from_extra("onnx2pytorch", "torch", f"{self.path}: attacking it")
         warnings.filterwarnings("ignore", module="onnx2pytorch")  # PyTorch's deprecations, which no user can act on
         try:
