@@ -24,8 +24,9 @@ from tfadvmeta.evaluation.test_sets.kinds import TestSet
 from tfadvmeta.evaluation.test_sets.overlap import select_photos
 from tfadvmeta.evaluation.test_sets.photos import LeftOutTestSet, PhotoTestSet
 from tfadvmeta.learners.base import MetricLearner
+from tfadvmeta.learners.closed_form import ScaledLearner
 from tfadvmeta.serving.adapted import AdaptedModel, adapt, at_size
-from tfadvmeta.serving.answerer import Answerer
+from tfadvmeta.serving.answerer import Answerer, Logits
 from tfadvmeta.serving.cross_validation import FittedHead, HeadFitter, assign_folds, take
 from tfadvmeta.serving.support import Support, read_test_photos
 
@@ -57,6 +58,7 @@ def prepare(model: Classifier, info: ModelInfo, config: EvaluateConfig) -> Prepa
         test_sets.append((PhotoTestSet(chosen, files, record, info, config), chosen.checks))
     if test_sets:
         logits = lambda fold, images: adapted.model.logits(adapted.state, images) / adapted.temperature  # noqa: E731
+        of_each = None
     else:
         groups = fingerprints.originals(shown)
         folds = assign_folds(support.labels, groups, MOST_FOLDS)
@@ -67,10 +69,10 @@ def prepare(model: Classifier, info: ModelInfo, config: EvaluateConfig) -> Prepa
         chosen = select_photos(shown, info, config.allow_overlap)
         chosen.leave_out(folds < 0, "photos that their class cannot spare, as it has no different one")
         test_sets.append((LeftOutTestSet(chosen, support.image_names, record, info, config, folds), chosen.checks))
-        logits = _left_out_logits(model, adapted, support, groups, folds)
+        logits, of_each = _left_out_logits(model, adapted, support, groups, folds)
     for warning in adapted.warnings:  # They name paths, so they stay out of the result.
         say(config, f"warning: {printable(warning)}")
-    return Prepared(Answerer(adapted, logits), info, test_sets)
+    return Prepared(Answerer(adapted, logits, of_each), info, test_sets)
 
 
 def _refuse_other_kind_of_test(config: EvaluateConfig) -> None:
@@ -93,8 +95,8 @@ def fit_without(
 
 def _left_out_logits(
     given: Classifier, adapted: AdaptedModel, support: Support, groups: np.ndarray, folds: np.ndarray
-) -> Callable[[tf.Tensor, tf.Tensor], tf.Tensor]:
-    """Returns a function of a fold's number and images, which answers with the classifier that lacks that fold."""
+) -> tuple[Logits, Logits | None]:
+    """Returns a function that answers with the classifier that lacks a fold, and for cheap heads one of many folds."""
     model, state = adapted.model, adapted.state
     if not isinstance(model, MetricLearner):
         kept, ways = [folds != fold for fold in range(folds.max() + 1)], len(support.class_names)
@@ -102,7 +104,7 @@ def _left_out_logits(
             model.adapt(tf.constant(support.images[rows]), tf.constant(support.labels[rows]), ways) for rows in kept
         ]
         branches = [functools.partial(model.logits, each) for each in states]
-        return lambda fold, images: _branch(fold, branches, images) / adapted.temperature
+        return lambda fold, images: _branch(fold, branches, images) / adapted.temperature, None
 
     def head_logits(fitted: FittedHead, features: Features) -> tf.Tensor:
         temperature = fitted.held_out.temperature if fitted.held_out else adapted.temperature
@@ -111,7 +113,15 @@ def _left_out_logits(
     fitter = HeadFitter(given if isinstance(given, MetricLearner) else model)
     fits = fit_without(fitter, state.support, support.labels, groups, folds)
     branches = [functools.partial(head_logits, fitted) for fitted in fits]
-    return lambda fold, images: _branch(fold, branches, model.encoder((), state.moments, images))
+    encode = functools.partial(model.encoder, (), state.moments)
+    if not isinstance(model, ScaledLearner):
+        return lambda fold, images: _branch(fold, branches, encode(images)), None
+
+    def of_each(numbers: Sequence[tf.Tensor], images: tf.Tensor) -> tf.Tensor:
+        features = encode(images)
+        return tf.gather(tf.stack([branch(features) for branch in branches]), numbers)
+
+    return lambda fold, images: of_each([fold], images)[0], of_each
 
 
 def _branch(number: tf.Tensor, functions: Sequence[Callable[[Any], tf.Tensor]], argument: Any) -> tf.Tensor:
