@@ -96,6 +96,7 @@ CHANGED = {
     "after a decoy and padding": jpeg_with(segment(0xE5, segment(0xE1, exif(3))), b"\xff\xff", segment(0xE1, exif(6))),
     "given twice": encoded(exif=exif(3, before=[(274, 4, 1, 6)])),
     "after an oversized tag": encoded(exif=exif(6, before=[(271, 2, 500, 9999)])),
+    "after a tag that points past the end": encoded(exif=exif(6, before=[(271, 2, 6, 9999)])),
     "xmp": encoded(xmp=XMP),
     "exif before xmp": encoded(xmp=XMP, exif=exif(6)),
     "p3": encoded(icc_profile=profile(), exif=exif(6)),
@@ -116,7 +117,7 @@ UNCHANGED = {
     "empty": jpeg_with(segment(0xE1, b"Exif\0\0")),
     "cut short": encoded(exif=exif(6)[:-8]),
     "directory past the end": encoded(exif=exif(6)[:10] + b"\xff" * 4 + exif(6)[14:]),
-    "after a tag that points past the end": encoded(exif=exif(6, before=[(271, 2, 6, 9999)])),
+    "cut short after the tag": encoded(exif=exif(3, before=[(274, 4, 1, 6)])[:-8]),
     "as text": encoded(exif=exif(6, kind=2)),
     "after the image": encoded() + encoded(exif=exif(6)),
     "srgb": encoded(icc_profile=ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()),
@@ -145,6 +146,16 @@ def test_a_grey_profile_is_applied(read, kind):
     content = encoded(kind, PICTURE.convert("L"), icc_profile=profile(sampled(), b"GRAY"))
     assert np.abs(expected(content) - expected(encoded(kind, PICTURE.convert("L")))).max() > 10
     assert np.abs(read(content) - expected(content)).max() <= 3
+
+
+@pytest.mark.parametrize("crop", [False, True])
+def test_a_large_jpeg_is_reduced_as_predict_reduces_it(crop):
+    # Noise shows any difference in the reduction, and these sides end within a reduced pixel.
+    sides = [(127, 201), (203, 129), (257, 333), (1031, 523)]
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 2, (40, 40, 3), np.uint8) * 255)
+    files = [encoded(image=noise.resize(each, Image.Resampling.NEAREST), exif=exif(6)) for each in sides]
+    wanted = [decode_image(content, SIZE, name="", crop=crop) for content in files]
+    assert np.abs(np.rint(255 * from_bytes(tf.constant(files), SIZE, crop=crop)) - wanted).max() <= 1
 
 
 @pytest.mark.parametrize("depth", [8, 10, 12, 14, 16])

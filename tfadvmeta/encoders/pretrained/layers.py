@@ -1,4 +1,7 @@
-"""The layers that the pretrained networks share, with PyTorch's arithmetic. Their weights start at 0 and are loaded."""
+"""The layers that the pretrained networks share, with PyTorch's arithmetic. Their weights start at 0 and are loaded.
+
+Each states its output's shape, which Keras would otherwise find by tracing it, at a cost of a second for a network.
+"""
 
 from typing import Any
 
@@ -10,17 +13,28 @@ from tfadvmeta.encoders.layers import in_half_precision
 
 
 class Linear(keras.layers.Layer):
-    def __init__(self, units: int, **kwargs: Any) -> None:
+    """A dense layer. Its GELU precedes any reshape, so that oneDNN can compute it inside the matrix product."""
+
+    def __init__(self, units: int, *, gelu: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.units = units
+        self.units, self.gelu = units, gelu
 
     def build(self, input_shape: tuple[int, ...]) -> None:
         self.kernel = self.add_weight((input_shape[-1], self.units), "zeros", name="kernel")
         self.bias = self.add_weight((self.units,), "zeros", name="bias")
 
+    def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (*input_shape[:-1], self.units)
+
     def call(self, features: tf.Tensor) -> tf.Tensor:
         rows = in_half_precision(tf.matmul, tf.reshape(features, [-1, features.shape[-1]]), self.kernel.value)
-        return tf.reshape(tf.nn.bias_add(rows, self.bias.value), [-1, *features.shape[1:-1], self.units])
+        rows = tf.nn.bias_add(rows, self.bias.value)
+        return tf.reshape(fused(_gelu, rows) if self.gelu else rows, [-1, *features.shape[1:-1], self.units])
+
+
+def _gelu(features: tf.Tensor) -> tf.Tensor:
+    """Grappler and LiteRT's converter both recognise this order of operations. Grappler misses `tf.nn.gelu`."""
+    return (0.5 * features) * (1 + tf.math.erf(features * 0.5**0.5))
 
 
 class Conv(keras.layers.Layer):
@@ -36,6 +50,10 @@ class Conv(keras.layers.Layer):
         shape = (self.size, self.size, 1 if self.depthwise else input_shape[-1], self.filters)
         self.kernel = self.add_weight(shape, "zeros", name="kernel")
         self.bias = self.add_weight((self.filters,), "zeros", name="bias") if self.has_bias else None
+
+    def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
+        side = input_shape[1] // self.size if self.size == self.stride else -(-input_shape[1] // self.stride)
+        return (input_shape[0], side, side, self.filters)
 
     def call(self, features: tf.Tensor) -> tf.Tensor:
         output = in_half_precision(self._convolve, features, self.kernel.value)
@@ -54,7 +72,12 @@ class Conv(keras.layers.Layer):
         return tf.reshape(patches @ tf.reshape(kernel, [-1, self.filters]), [-1, side, side, self.filters])
 
 
-class LayerNorm(keras.layers.Layer):
+class _KeepsShape(keras.layers.Layer):
+    def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return input_shape
+
+
+class LayerNorm(_KeepsShape):
     def __init__(self, epsilon: float = 1e-6, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.epsilon = epsilon
@@ -71,7 +94,7 @@ def _layer_norm(features: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, *, epsil
     return centred * tf.math.rsqrt(tf.reduce_mean(tf.square(centred), -1, keepdims=True) + epsilon) * gamma + beta
 
 
-class LayerScale(keras.layers.Layer):
+class LayerScale(_KeepsShape):
     """Multiplies each channel by a learned factor."""
 
     def build(self, input_shape: tuple[int, ...]) -> None:
@@ -79,8 +102,3 @@ class LayerScale(keras.layers.Layer):
 
     def call(self, features: tf.Tensor) -> tf.Tensor:
         return features * self.scale.value
-
-
-class Gelu(keras.layers.Layer):
-    def call(self, features: tf.Tensor) -> tf.Tensor:
-        return fused(tf.nn.gelu, features)
