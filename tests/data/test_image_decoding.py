@@ -35,14 +35,15 @@ def test_reduced_jpeg_decoding_is_close_to_full(tmp_path):
         assert np.abs(read_image(tmp_path / "a.jpg", 32).astype(int) - resized(full, 32)).max() <= 3
 
 
-def test_a_large_size_keeps_less_margin_except_in_a_benchmark(tmp_path):
+def test_quick_decoding_keeps_less_margin_than_a_data_set(tmp_path):
     coarse = Image.fromarray(np.random.default_rng(0).integers(0, 256, (40, 40, 3), np.uint8))
     coarse.resize((800, 704)).save(file := tmp_path / "a.jpg")
     with Image.open(file) as full, Image.open(file) as half:
         half.draft(None, (400, 352))
-        np.testing.assert_array_equal(read_image(file, 224), resized(half, 224))
-        assert np.abs(read_image(file, 224).astype(int) - resized(full, 224)).mean() < 2
-        np.testing.assert_array_equal(decode_image(file.read_bytes(), 224, "", ignore_profile=True), resized(full, 224))
+        quick = decode_image(file.read_bytes(), 224, "", quick=True)
+        np.testing.assert_array_equal(quick, resized(half, 224))
+        assert np.abs(quick.astype(int) - resized(full, 224)).mean() < 2
+        np.testing.assert_array_equal(read_image(file, 224), resized(full, 224))
 
 
 @pytest.mark.parametrize("orientation", [1, 3, 6])

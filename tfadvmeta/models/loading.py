@@ -138,7 +138,9 @@ def _load_pretrained(
 
 def describe_learner(learner: Learner, info: ModelInfo | None = None) -> ModelInfo:
     """Returns `info`, or else what the learner remembers, completed by what its weights and architecture say."""
-    digest = hashlib.sha256(b"".join(variable.numpy().tobytes() for variable in learner.variables.values()))
+    digest = hashlib.sha256()
+    for variable in learner.variables.values():
+        digest.update(variable.numpy().tobytes())
     return dataclasses.replace(
         info or learner.info,
         image_size=learner.encoder.image_size,

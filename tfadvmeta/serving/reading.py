@@ -151,9 +151,8 @@ def _read(number: int, source: Any, size: int, depth: int | None, crop: bool) ->
         return LoadedImage(path, error=f"{path}: the folder holds no images")
     try:
         content = read_bytes(source) if isinstance(source, str) else source
-        return LoadedImage(
-            path, decode_image(content, size, name=path or name, set_depth=lambda: depth, crop=crop) / _WHITE
-        )
+        pixels = decode_image(content, size, name=path or name, set_depth=lambda: depth, crop=crop, quick=True)
+        return LoadedImage(path, pixels / _WHITE)
     except UserError as error:
         return LoadedImage(path, error=str(error))
 

@@ -116,12 +116,15 @@ def decode_image(
     ignore_profile: bool = False,
     set_depth: Callable[[], int | None] = lambda: None,
     crop: bool = False,
+    quick: bool = False,
 ) -> np.ndarray:
     """Returns uint8 [size, size, 3] in sRGB, upright, with any transparency laid over white. `name` is the file's.
 
     For a 16-bit file, `set_depth` is asked for the `shared_depth` of its set. With `ignore_profile`, values are taken
     as they are stored: the colour profile is ignored, a 16-bit file spans all 16 bits, and a reduced JPEG keeps its
-    full margin and rounded-up sides. Those are the benchmarks' pixels, by whose fingerprints results are matched.
+    rounded-up sides. Those are the benchmarks' pixels, by whose fingerprints runs and results are matched.
+
+    `quick` reduces a large JPEG further. It is not for data sets, which stored runs and models know by their pixels.
     """
     if name.lower().endswith(UNSUPPORTED_SUFFIXES):
         raise UserError(f"{name}: camera raw and JPEG XL files are not read; export it as JPEG or PNG")
@@ -129,7 +132,7 @@ def decode_image(
         with _open(io.BytesIO(content)) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            side = _DRAFT_MARGIN * size if ignore_profile else draft_side(size)
+            side = draft_side(size) if quick else _DRAFT_MARGIN * size
             extent = None if box else _reduce(image, side)  # a box is in full-size pixels
             deep = read_deep(image, content) if not ignore_profile and is_deep(image) else None
             image.load()
@@ -167,7 +170,7 @@ def resized(image: Image.Image, size: int, extent: Extent | None = None, crop: b
 
 
 def draft_side(size: int) -> int:
-    """Returns the least side at which a JPEG is decoded, if it is then resized to `size`."""
+    """Returns the least side at which a quick decoding reads a JPEG that is then resized to `size`."""
     return min(_DRAFT_MARGIN * size, max(int(_LARGE_DRAFT_MARGIN * size), _LARGE_DRAFT_SIDE))
 
 
