@@ -17,7 +17,7 @@ from tfadvmeta.encoders.keras_models import describe_network, expected_white
 from tfadvmeta.errors import UserError
 from tfadvmeta.learners.base import Learner
 from tfadvmeta.learners.build import head_on
-from tfadvmeta.models.bridge import bridged
+from tfadvmeta.models.bridge import bridged_with_pullback
 from tfadvmeta.models.calling import in_one_line
 from tfadvmeta.models.class_names import name_outputs
 from tfadvmeta.models.foreign import ARGUMENTS, FunctionClassifier, from_classify
@@ -75,7 +75,7 @@ def of_onnx(file: OnnxFile) -> ForeignNetwork:
 
 def of_torch(function: TorchFunction, info: ModelInfo) -> ForeignNetwork:
     info = dataclasses.replace(info, fingerprint=function.fingerprint())
-    return ForeignNetwork(bridged(function, lambda: function.gradients), info, channels_first=True)
+    return ForeignNetwork(bridged_with_pullback(function, lambda: function.differentiate), info, channels_first=True)
 
 
 def _taking(shape: Any, network: ForeignNetwork) -> ForeignNetwork:
@@ -137,7 +137,7 @@ def from_object(
         if sum(each.default is each.empty for each in parameters) == len(ARGUMENTS) and not head:
             flags.refuse(own.name)
             call, first = (
-                bridged(function, lambda: function.gradients),
+                bridged_with_pullback(function, lambda: function.differentiate),
                 functools.partial(tf.transpose, perm=[0, 3, 1, 2]),
             )
             return from_classify(

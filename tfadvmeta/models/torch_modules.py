@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,16 +31,25 @@ class TorchFunction:
         with self._evaluating(), self._torch.no_grad():
             return _array(self._output(self._tensors(arrays)))
 
-    def gradients(self, *arrays: np.ndarray) -> list[np.ndarray]:
-        """Takes the arguments and then the output's weights. An argument that the output ignores gets zeros."""
-        inputs = self._tensors(arrays[:-1])
-        sources = [each.requires_grad_() for each in inputs if each.is_floating_point()]
+    def gradients(self, images: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
+        """Returns the gradient of sum(weights * output), for a module that takes images alone."""
+        return self.differentiate([images], [0])[0](weights)
+
+    def differentiate(self, arrays: Sequence[np.ndarray], places: Sequence[int]) -> tuple[Callable, np.ndarray]:
+        """Returns the pullback to the arguments at `places`, and the output. One that the output ignores gets zeros."""
+        inputs = self._tensors(arrays)
+        sources = [inputs[place].requires_grad_() for place in places]
         with self._evaluating(), self._torch.enable_grad():
             output = self._output(inputs)
+
+        def pullback(weights: np.ndarray) -> list[np.ndarray]:
             if not output.requires_grad:
                 return [np.zeros(each.shape) for each in sources]
-            weights = self._torch.from_numpy(arrays[-1]).to(output).reshape(output.shape)
-            return list(map(_array, self._torch.autograd.grad(output, sources, weights, materialize_grads=True)))
+            upstream = self._torch.from_numpy(weights).to(output).reshape(output.shape)
+            with self._evaluating():  # A module may run parts of itself again, to save memory.
+                return list(map(_array, self._torch.autograd.grad(output, sources, upstream, materialize_grads=True)))
+
+        return pullback, _array(output).copy()
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256()
@@ -52,7 +61,7 @@ class TorchFunction:
         # PyTorch forbids changing a source of gradients in place, as some normalisations do.
         return self._pick(self._module(*(each.clone() for each in inputs)))
 
-    def _tensors(self, arrays: tuple[np.ndarray, ...]) -> list[Any]:
+    def _tensors(self, arrays: Sequence[np.ndarray]) -> list[Any]:
         like = next(self._module.parameters(), self._torch.zeros(()))
         tensors = map(self._torch.from_numpy, arrays)
         return [each.to(like) if each.is_floating_point() else each.to(like.device).long() for each in tensors]
