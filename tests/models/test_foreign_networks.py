@@ -13,14 +13,17 @@ import onnx
 import pytest
 import tensorflow as tf
 from PIL import Image
+from small import random_episode
 
 from tfadvmeta import api, evaluate
 from tfadvmeta.classifier import ModelInfo
 from tfadvmeta.errors import UserError
+from tfadvmeta.evaluation.robustness.target_model import AdaptedEpisode, TargetModel
 from tfadvmeta.models.class_names import matched_with, name_outputs
 from tfadvmeta.models.foreign_config import ForeignConfig
 from tfadvmeta.models.hub_models import load_hub_model
 from tfadvmeta.models.loading import load_model
+from tfadvmeta.models.networks import from_object
 
 pytestmark = pytest.mark.filterwarnings("ignore:confidence is uncalibrated")
 TINY = Path(__file__).parents[1] / "stored" / "pretrained"
@@ -319,3 +322,22 @@ def test_pytorch_may_be_imported_before_tensorflow():
     learner = "import timm; learner = api.with_head(torch.nn.Conv2d(3, 2, 1), 'cosine', 4)"
     use = "learner.adapt(torch.rand(2, 4, 4, 3).numpy(), [0, 1], 2)"
     subprocess.run([sys.executable, "-c", f"{imports}; {learner}; {use}"], check=True)
+
+
+@pytest.mark.slow
+def test_a_gradient_costs_a_module_one_forward_pass_and_none_of_the_support_sets(torch):
+    calls = []
+
+    class Products(torch.nn.Module):
+        def forward(self, support, labels, queries):
+            calls.append((support.requires_grad, queries.requires_grad))
+            return queries.flatten(1).square() @ support.flatten(1).T
+
+    episode = random_episode(shots=1)
+    adapted = AdaptedEpisode(TargetModel(from_object(Products(), ForeignConfig(), None, None)[0], episode), episode, ())
+    calls.clear()
+    rivals = (episode.query_labels + 1) % 3
+    found = adapted.gradient(adapted.images, adapted.labels, rivals)
+    slopes = episode.support_images[rivals] - episode.support_images[episode.query_labels]
+    np.testing.assert_allclose(found, 2 * episode.query_images * slopes, atol=1e-5)
+    assert calls == [(False, True)]

@@ -29,6 +29,13 @@ def xla_operations() -> Any:
     return importlib.import_module("tensorflow.compiler.tf2xla.python.xla")
 
 
+def flat_graph(function: Any) -> tuple[Any, list[str], list[str]]:
+    """Returns a concrete function's `GraphDef`, with calls inlined and variables frozen, and its inputs and outputs."""
+    freeze = _module("framework.convert_to_constants").convert_variables_to_constants_v2_as_graph
+    frozen, graph = freeze(function, lower_control_flow=False, aggressive_inlining=True)
+    return graph, [tensor.name for tensor in frozen.inputs], [tensor.name for tensor in frozen.outputs]
+
+
 def optimizer_slot(optimizer: Any, variable: Any) -> int:
     """Returns the place of a variable's momentum in a Keras optimizer's lists."""
     return optimizer._get_variable_index(variable)

@@ -3,6 +3,7 @@
 import dataclasses
 import time
 import typing
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,17 @@ from scipy import special
 
 from tfadvmeta import __version__
 from tfadvmeta.classifier import ModelInfo
+from tfadvmeta.data.episodes import EpisodeSampler
 from tfadvmeta.evaluation.config import COSTLY_IMAGE, ENSEMBLES, LARGE_IMAGE, EvaluateConfig
 from tfadvmeta.evaluation.journal import EpisodeRecord, Journal
 from tfadvmeta.evaluation.result import FORMAT_VERSION, AttackRecord, DatasetResult, Protocol
 from tfadvmeta.evaluation.robustness.checks import CheckedModel, clean_checks, masking_check, worst_checks
+from tfadvmeta.evaluation.robustness.fixed_encoders import FeatureCache, has_fixed_encoder
 from tfadvmeta.evaluation.robustness.inspection import INSPECTED_QUERIES, Check, first_queries
 from tfadvmeta.evaluation.robustness.poisoning import Poisoner
-from tfadvmeta.evaluation.robustness.progress import AttackOutcome, attack_queries
+from tfadvmeta.evaluation.robustness.progress import AttackOutcome, attack_together
 from tfadvmeta.evaluation.robustness.suites import make_plan
+from tfadvmeta.evaluation.robustness.support_once import with_support_encoded_once
 from tfadvmeta.evaluation.robustness.target_model import AdaptedEpisode, TargetModel
 from tfadvmeta.evaluation.statistics import summaries
 from tfadvmeta.evaluation.test_sets.kinds import TestSet
@@ -36,9 +40,16 @@ class Evaluator(CheckedModel):
         super().__init__(target_model, checks, config.for_classes(test_set.shape.ways))
         self.info, self.test_set, self.epsilons = info, test_set, config.epsilons(info.epsilon)
         self._sample = AdaptedEpisode(target_model, first_queries(test_set[0], INSPECTED_QUERIES), (config.seed,))
+        if self.epsilons and config.target == "queries":
+            self.target_model = with_support_encoded_once(self._sample)
+        if self.target_model is not target_model:
+            self._sample = AdaptedEpisode(self.target_model, self._sample.episode, self._sample.seed)
         if self.epsilons or config.analysis or config.report:
             self.check_gradients(self._sample)
         self._sample_survivors: list[np.ndarray] = []
+        classifier, self._features = target_model.classifier, None
+        if has_fixed_encoder(classifier) and isinstance(test_set.tasks, EpisodeSampler) and target_model.is_plain:
+            self._features = FeatureCache(classifier, test_set.tasks)
         poisoning = config.target != "queries" and self.epsilons
         self._poisoner = Poisoner(self._sample, config, self.plan.attack) if poisoning else None
         if self._poisoner and not self._poisoner.has_gradients:
@@ -85,13 +96,35 @@ class Evaluator(CheckedModel):
 
     def adapted(self, number: int, queries: int | None = None) -> AdaptedEpisode:
         episode = first_queries(self.test_set[number], queries)
-        return AdaptedEpisode(self.target_model, episode, (self.config.seed, number))
+        known = self._features.state_and_logits(number, episode) if self._features else None
+        return AdaptedEpisode(self.target_model, episode, (self.config.seed, number), known)
+
+    def pool_size(self) -> int:
+        """Returns the number of episodes that are best run together."""
+        return self.target_model.pool_size if self.epsilons and not self._poisoner else 1
 
     def run_episode(self, number: int) -> EpisodeRecord:
-        adapted, attack = self.adapted(number), self._poisoner.attack if self._poisoner else attack_queries
-        outcomes: list[AttackOutcome] = []
-        for epsilon in self.epsilons:
-            outcomes.append(attack(adapted, epsilon, self.plan.stages, outcomes[-1] if outcomes else None))
+        return self.run_together([number])[0]
+
+    def run_together(self, numbers: Sequence[int]) -> list[EpisodeRecord]:
+        """Returns the record that `run_episode` gives for each, to rounding. Their queries share batches."""
+        episodes = {number: self.adapted(number) for number in numbers}
+        outcomes = {number: self._known_outcomes(number, adapted) for number, adapted in episodes.items()}
+        waiting, latest = [number for number in numbers if not outcomes[number]], None
+        for epsilon in self.epsilons if waiting else ():
+            attack = self._poisoner.attack_each if self._poisoner else attack_together
+            latest = attack([episodes[number] for number in waiting], epsilon, self.plan.stages, latest)
+            for number, outcome in zip(waiting, latest, strict=True):
+                outcomes[number].append(outcome)
+        return [self._record(number, episodes[number], outcomes[number]) for number in numbers]
+
+    def _known_outcomes(self, number: int, adapted: AdaptedEpisode) -> list[AttackOutcome]:
+        """Returns what the checks found, if they ran this evaluation's attacks on this whole episode."""
+        same = self.attacks() == [stage.record() for stage in make_plan(self.config, attack="worst").stages]
+        known = self.sample_outcomes[number : number + 1] if same and len(self.epsilons) == 1 else []
+        return [outcome for outcome in known if len(outcome.survived) == len(adapted.labels)]
+
+    def _record(self, number: int, adapted: AdaptedEpisode, outcomes: Sequence[AttackOutcome]) -> EpisodeRecord:
         return {
             "number": number,
             "classes": adapted.episode.classes[adapted.labels].tolist(),

@@ -45,21 +45,17 @@ def run_episodes(replicas: Sequence[Sequence[Evaluator]], config: EvaluateConfig
             evaluator.note(Check(*check) for check in checks)
 
     journals = [evaluator.open_journal() for evaluator in evaluators] if cluster.is_chief else []
-    # Data sets take turns, so that the time left is soon right although they differ in cost.
-    tasks = sorted((number, place) for place, each in enumerate(evaluators) for number in range(len(each.test_set)))
-    waiting = cluster.on_chief(
-        lambda: [index for index, (number, place) in enumerate(tasks) if number not in journals[place].records]
-    )
-    unit = "episode" if evaluators[0].test_set.shape.shots else "task"
-    if done := len(tasks) - len(waiting):
-        say(config, f"Resuming: {done} of {len(tasks)} {unit}s are done")
+    pools = cluster.on_chief(lambda: _waiting_pools(evaluators, journals, devices))
+    unit, total = "episode" if evaluators[0].test_set.shape.shots else "task", sum(len(e.test_set) for e in evaluators)
+    if done := total - sum(len(numbers) for numbers, _ in pools):
+        say(config, f"Resuming: {done} of {total} {unit}s are done")
 
-    def run(own: Sequence[Evaluator], index: int) -> EpisodeRecord:
-        number, place = tasks[index]
-        return own[place].run_episode(number)
+    def run(own: Sequence[Evaluator], index: int) -> list[EpisodeRecord]:
+        numbers, place = pools[index]
+        return own[place].run_together(numbers) if len(numbers) > 1 else [own[place].run_episode(*numbers)]
 
     bar = tqdm(
-        total=len(tasks),
+        total=total,
         initial=done,
         unit=unit,
         smoothing=0.05,
@@ -71,11 +67,23 @@ def run_episodes(replicas: Sequence[Sequence[Evaluator]], config: EvaluateConfig
     try:
         # A lone process stops at once, where workers have to stop together.
         with bar, cluster.deferring_signals() if cluster.count > 1 else contextlib.nullcontext():
-            for index, record in cluster.map([functools.partial(run, own) for own in replicas], waiting):
-                if cluster.is_chief:
-                    journals[tasks[index][1]].add(record)
-                bar.update()
+            for index, records in cluster.map([functools.partial(run, own) for own in replicas], range(len(pools))):
+                for record in records if cluster.is_chief else ():
+                    journals[pools[index][1]].add(record)
+                bar.update(len(records))
     except KeyboardInterrupt:
         say(config, f"The finished {unit}s are kept: the same command resumes")
         raise
     return journals
+
+
+def _waiting_pools(
+    evaluators: Sequence[Evaluator], journals: Sequence[Journal], devices: int
+) -> list[tuple[list[int], int]]:
+    """Returns the numbers of episodes to run together, with their data set's place. Every device gets some."""
+    pools = []
+    for place, (evaluator, journal) in enumerate(zip(evaluators, journals, strict=True)):
+        waiting = [number for number in range(len(evaluator.test_set)) if number not in journal.records]
+        size = max(min(evaluator.pool_size(), len(waiting) // devices), 1)
+        pools += [(waiting[first : first + size], place) for first in range(0, len(waiting), size)]
+    return sorted(pools)  # Data sets take turns, so that the time left is soon right although they differ in cost.

@@ -1,6 +1,7 @@
 """What every caller of a model needs: a batch size, protection from tiny batches, and errors that can be read."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,17 +11,53 @@ from tfadvmeta.encoders.encoder import Encoder
 from tfadvmeta.encoders.preprocessing import CONVERTING
 from tfadvmeta.errors import UserError
 
-# This bounds the memory of a backward pass, and the time for which an interrupt has to wait.
+# On a CPU, this bounds the memory of a backward pass, and the time for which an interrupt has to wait.
 PIXELS_PER_BATCH = 110_000
 # An image that the encoder shrinks first still costs memory at its full size, in an attack's copies of it.
 INPUT_PIXELS_PER_BATCH = 1_600_000
+# A GPU gets such a batch for each of these bytes. DN4 without tiles, at 19 MB of cosines a query, needs half of them.
+GPU_BYTES_PER_BATCH = 2 * 2**30
+
+
+@functools.cache
+def gpu_memory() -> int:
+    """Returns the bytes that TensorFlow may use on the smallest GPU, or 0 if there is none."""
+    if not tf.config.list_logical_devices("GPU"):
+        return 0
+    with tf.compat.v1.Session(graph=tf.Graph()) as session:  # TensorFlow 2 has no public way to ask.
+        return min(device.memory_limit_bytes for device in session.list_devices() if device.device_type == "GPU")
+
+
+def _fitting(pixels_on_cpu: int, image_size: int) -> int:
+    return max(1, pixels_on_cpu * max(1, gpu_memory() // GPU_BYTES_PER_BATCH) // image_size**2)
+
+
+def most_held(image_size: int) -> int:
+    """Returns the number of images that an attack may keep its copies of."""
+    return _fitting(INPUT_PIXELS_PER_BATCH, image_size)
 
 
 def batch_size(model: object, image_size: int) -> int:
     """Returns the number of images to give `model` at once, by the pixels that its network sees."""
     encoder = getattr(model, "encoder", None)
     seen = encoder.network.preprocessing.size if isinstance(encoder, Encoder) else None
-    return max(1, min(PIXELS_PER_BATCH // (seen or image_size) ** 2, INPUT_PIXELS_PER_BATCH // image_size**2))
+    # Twice the queries share the cost of a support set that is encoded on each call.
+    pixels = PIXELS_PER_BATCH * (2 if getattr(model, "encodes_support_each_call", False) else 1)
+    return min(_fitting(pixels, seen or image_size), most_held(image_size))
+
+
+def in_batches(function: Callable[..., Any], size: int, empty: Any, *columns: tf.Tensor) -> Any:
+    """Returns `function(*columns)`, computed in even batches of `size` rows at most. `empty` is its value on none."""
+    count = tf.shape(columns[0])[0]
+    batches = -(-count // size)
+
+    def add_batch(index: tf.Tensor, done: Any) -> tuple[tf.Tensor, Any]:
+        rows = slice(index * count // batches, (index + 1) * count // batches)
+        more = function(*(column[rows] for column in columns))
+        return index + 1, tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), done, more)
+
+    any_rows = tf.TensorShape([]), tf.nest.map_structure(lambda part: tf.TensorShape([None, *part.shape[1:]]), empty)
+    return tf.while_loop(lambda index, _: index < batches, add_batch, (0, empty), any_rows, parallel_iterations=1)[1]
 
 
 def never_alone(function: Callable[..., Any], *batches: tf.Tensor) -> Any:

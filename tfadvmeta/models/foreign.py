@@ -26,6 +26,7 @@ class FunctionClassifier:
     adapt: Callable[..., Any] = lambda support_images, support_labels, ways: (support_images, support_labels)
     embed: Callable[..., tf.Tensor | None] = lambda state, images: None
     balances_classes: bool = False  # It is known to take classes of any sizes, and to favour none.
+    encodes_support_each_call: bool = False
     copies: dict[str, tf.Tensor] | None = None  # An export's fields of `Copies` or `NearCopies` in `serving.copies`.
     logits_and_novelty: Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]] | None = None  # of a fixed export
 
@@ -39,7 +40,7 @@ def from_classify(classify: Classify) -> FunctionClassifier:
             outputs = tf.reshape(outputs, [tf.shape(outputs)[0], -1])
         return outputs if outputs.dtype == tf.float32 else tf.cast(outputs, tf.float32)  # a cast drops Keras's logits
 
-    return FunctionClassifier(logits)
+    return FunctionClassifier(logits, encodes_support_each_call=True)
 
 
 def as_classifier(model: Any, gradient: Gradient | None = None) -> Classifier:

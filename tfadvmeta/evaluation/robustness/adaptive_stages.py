@@ -8,7 +8,7 @@ from tfadvmeta.attacks import scores
 from tfadvmeta.attacks.averaging import estimated_gradient, normalised, pixel_radius, smoothed_gradient
 from tfadvmeta.attacks.rays import rays
 from tfadvmeta.attacks.surrogate import fit_surrogate, surrogate_gradient
-from tfadvmeta.evaluation.robustness.progress import AttackProgress, Stage
+from tfadvmeta.evaluation.robustness.progress import AttackProgress, Stage, one_by_one
 from tfadvmeta.evaluation.robustness.stages import ranked_rivals
 
 STEPS = 20
@@ -46,6 +46,7 @@ def _on_each_loss(progress: AttackProgress, gradient: Gradient) -> np.ndarray:
 def smoothed_stage(random_model: bool) -> Stage:
     """For a random model this is expectation over transformation (Athalye et al., 2018), and has that name."""
 
+    @one_by_one
     def run(progress: AttackProgress) -> None:
         adapted = progress.adapted
         random, spread = adapted.generator(30), pixel_radius(progress.ball, adapted.images) / 2
@@ -63,6 +64,7 @@ def smoothed_stage(random_model: bool) -> Stage:
 
 
 def transfer_stage(queries: int) -> Stage:
+    @one_by_one
     def run(progress: AttackProgress) -> None:
         adapted = progress.adapted
         if survivors := int(progress.survived[progress.rows()].sum()):
@@ -78,6 +80,7 @@ def estimated_stage(queries: int) -> Stage:
     steps = 2 * STEPS
     samples = -(-queries // (4 * steps))
 
+    @one_by_one
     def run(progress: AttackProgress) -> None:
         adapted = progress.adapted
         random, spread = adapted.generator(32), pixel_radius(progress.ball, adapted.images)
@@ -92,6 +95,7 @@ def estimated_stage(queries: int) -> Stage:
 
 
 def rays_stage(queries: int) -> Stage:
+    @one_by_one
     def run(progress: AttackProgress) -> None:
         adapted, rows = progress.adapted, progress.rows()
 

@@ -1,20 +1,19 @@
 """Checks that the attacks work on this model, on a small sample; and checks on the finished figures."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 from scipy import special
 
-from tfadvmeta.attacks.search import fixed_steps
+from tfadvmeta.attacks.balls import Start
 from tfadvmeta.encoders.encoder import Encoder
 from tfadvmeta.evaluation.config import BLACK_BOX_ATTACKS, EvaluateConfig
 from tfadvmeta.evaluation.journal import EpisodeRecord
 from tfadvmeta.evaluation.robustness import stages
 from tfadvmeta.evaluation.robustness.finite_differences import finite_difference_check
 from tfadvmeta.evaluation.robustness.inspection import Check, gradient_checks
-from tfadvmeta.evaluation.robustness.progress import AttackProgress, attack_queries
-from tfadvmeta.evaluation.robustness.suites import make_plan, paper_pgd
+from tfadvmeta.evaluation.robustness.progress import AttackOutcome, AttackProgress, attack_together
+from tfadvmeta.evaluation.robustness.suites import gradient_plan, is_rough, make_plan, paper_pgd
 from tfadvmeta.evaluation.robustness.target_model import AdaptedEpisode, TargetModel
 
 ORDINARY_GAP = 0.05  # of the queries: sound models lose about this much more to a strong attack than to PGD
@@ -30,6 +29,7 @@ class CheckedModel:
     def __init__(self, target_model: TargetModel, checks: Iterable[Check], config: EvaluateConfig) -> None:
         self.target_model, self.config = target_model, config
         self.checks: dict[str, Check] = {}
+        self.sample_outcomes: list[AttackOutcome] = []  # of the gradient attacks in `try_attacks`
         self.note(checks)
 
     def failed(self) -> dict[str, Check]:
@@ -64,7 +64,8 @@ class CheckedModel:
             return []
         named = [each.correct & (each.labels != no_class) for each in sample]
         queries, right = sum(len(each.labels) for each in sample), sum(map(np.sum, named))
-        outcomes = [attack_queries(each, epsilon, make_plan(self.config, attack="worst").stages) for each in sample]
+        plan = gradient_plan(self.config, is_rough(self.failed()))
+        self.sample_outcomes = outcomes = attack_together(sample, epsilon, plan.stages)
         survivors, usual = [each.survived for each in outcomes], sum(each.by_attack["pgd"].sum() for each in outcomes)
 
         steps, step_size, start = paper_pgd(self.config).at(epsilon).values()
@@ -87,21 +88,23 @@ class CheckedModel:
         return survivors
 
 
-def _left_by_pgd(sample: Sequence[AdaptedEpisode], among: Sequence[np.ndarray], radius: float, *settings: Any) -> int:
+def _left_by_pgd(
+    sample: Sequence[AdaptedEpisode], among: Sequence[np.ndarray], radius: float, steps: int, size: float, start: Start
+) -> int:
     progresses = [AttackProgress(adapted, radius, rows) for adapted, rows in zip(sample, among, strict=True)]
-    for progress in progresses:
-        progress.attempt(fixed_steps, *settings)
+    stages.run_pgd(*progresses, steps=steps, step_size=size, start=start)
     return sum(progress.survived.sum() for progress in progresses)
 
 
 def _black_box_check(sample: Sequence[AdaptedEpisode], survivors: list[np.ndarray], epsilon: float) -> Check:
     """Runs Square on the survivors nearest to the boundary, and removes those that it breaks from `survivors`."""
-    broken = searched = 0
+    chosen, broken, searched = [], 0, 0
     for adapted, survived in zip(sample, survivors, strict=True):
         nearest = np.argsort(np.where(survived, -adapted.clean_margin, np.inf))
-        tried = survived & np.isin(np.arange(len(survived)), nearest[: max(BLACK_BOX_QUERIES // len(sample), 1)])
-        progress = AttackProgress(adapted, epsilon, tried)
-        stages.square_stage(BLACK_BOX_STEPS).run(progress)
+        chosen.append(survived & np.isin(np.arange(len(survived)), nearest[: max(BLACK_BOX_QUERIES // len(sample), 1)]))
+    progresses = [AttackProgress(adapted, epsilon, tried) for adapted, tried in zip(sample, chosen, strict=True)]
+    stages.run_square(BLACK_BOX_STEPS, *progresses)
+    for progress, survived, tried in zip(progresses, survivors, chosen, strict=True):
         survived[tried] = progress.survived[tried]
         searched += tried.sum()
         broken += (tried & ~survived).sum()

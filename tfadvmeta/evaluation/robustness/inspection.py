@@ -46,7 +46,7 @@ def inspect(classifier: Classifier, info: ModelInfo, episode: Episode, norm: str
 
     kind, flags = ("", "") if info.class_names else (f"a {ways}-way episode of ", "--ways, --shots and ")
     with in_one_line(f"{info.name} failed on {kind}{height}x{width} images (see {flags}--image_size)"):
-        target_model = TargetModel(classifier, episode, norm)
+        target_model = TargetModel(classifier, episode, norm, pooled=True)
         first, *repeats = (answer(images) for _ in range(5))
         singly = np.concatenate([answer(image[None]) for image in images[:2]])
     one_output = (first.shape, ways) == ((count, 1), 2)

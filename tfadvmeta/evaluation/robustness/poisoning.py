@@ -65,7 +65,16 @@ class Poisoner:
             ]
         return [{"name": name, "description": f"On the support set: {titles[name]}", "alone": True} for name in titles]
 
-    def attack(
+    def attack_each(
+        self,
+        episodes: Sequence[AdaptedEpisode],
+        epsilon: float,
+        stages: Sequence[Stage],
+        earlier: Sequence[AttackOutcome] | None,
+    ) -> list[AttackOutcome]:
+        return [self._attack(each, epsilon, stages, earlier[i] if earlier else None) for i, each in enumerate(episodes)]
+
+    def _attack(
         self, adapted: AdaptedEpisode, epsilon: float, stages: Sequence[Stage], earlier: AttackOutcome | None
     ) -> AttackOutcome:
         """Returns the figures of the single worst support set, which may be the clean one or that of `earlier`."""

@@ -8,16 +8,18 @@ import numpy as np
 
 from tfadvmeta.attacks import scores
 from tfadvmeta.attacks.apgd import apgd
+from tfadvmeta.attacks.balls import Start
 from tfadvmeta.attacks.fab import fab
 from tfadvmeta.attacks.pgd import mdat_steps
 from tfadvmeta.attacks.search import NEVER, Search, fixed_steps
 from tfadvmeta.attacks.square import square
 from tfadvmeta.errors import UserError
-from tfadvmeta.evaluation.robustness.progress import AttackProgress, Stage
+from tfadvmeta.evaluation.robustness.progress import AttackProgress, Attempt, Stage, one_by_one, search_together
 from tfadvmeta.evaluation.robustness.target_model import AdaptedEpisode
 
 APGD_STEPS = 100
 MARGIN_STEPS = 30
+OPENING_STEPS = 30
 MOST_RIVALS = 9
 EXTRA_ROUNDS = (50, 100, 200, 400)
 SQUARE_CHUNK = 100  # steps between returns to Python, where an interrupt is noticed
@@ -46,9 +48,37 @@ def ranked_rivals(adapted: AdaptedEpisode) -> np.ndarray:
     return order[order != adapted.labels[:, None]].reshape(len(order), -1).T[:MOST_RIVALS]
 
 
-def _on_each_rival(search: Search, steps: int, progress: AttackProgress, **options: Any) -> None:
-    for rank, rivals in enumerate(ranked_rivals(progress.adapted)):
-        progress.attempt(search, steps, 2 * progress.epsilon, rivals=rivals, draw=10 + rank, **options)
+def _on_each_rival(
+    search: Search,
+    steps: int,
+    *progresses: AttackProgress,
+    start: Start = "uniform",
+    patience: int = NEVER,
+    together: bool = True,
+    **options: Any,
+) -> None:
+    """Takes the rivals in turn, since a broken query needs no more. If `together`, as many as fit share a search."""
+    model, ranked = progresses[0].adapted.target_model, [ranked_rivals(each.adapted) for each in progresses]
+    together = together or getattr(model.classifier, "encodes_support_each_call", False)
+    room, done = model.search_size(steps, patience) if together and not model.whole_batch else 0, 0
+    while done < len(ranked[0]) and (survivors := sum(each.rows().size for each in progresses)):
+        ranks = slice(done, done + max(room // survivors, 1))
+        pairs = zip(progresses, ranked, strict=True)
+        attempts = [Attempt(progress, start, rivals[ranks], draw=10 + done) for progress, rivals in pairs]
+        search_together(attempts, search, steps, 2 * progresses[0].epsilon, patience=patience, **options)
+        done = ranks.stop
+
+
+def run_pgd(*progresses: AttackProgress, steps: int, step_size: float, start: Start) -> None:
+    search_together([Attempt(progress, start) for progress in progresses], fixed_steps, steps, step_size)
+
+
+def run_square(queries: int, *progresses: AttackProgress) -> None:
+    """Its random numbers depend on the batch, so episodes share one only where they are always the same episodes."""
+    reached = [progress.adapted.images for progress in progresses]
+    for elapsed in range(0, queries, SQUARE_CHUNK):
+        attempts = [Attempt(progress, start, draw=2) for progress, start in zip(progresses, reached, strict=True)]
+        reached = search_together(attempts, square, min(SQUARE_CHUNK, queries - elapsed), elapsed=elapsed)
 
 
 def _patience_note(patience: int) -> str:
@@ -56,40 +86,64 @@ def _patience_note(patience: int) -> str:
 
 
 def fgsm_stage() -> Stage:
-    title = "One step of ε on cross-entropy"
-    return Stage("fgsm", title, lambda progress: progress.attempt(fixed_steps, 1, progress.epsilon, "clean"), 2.5)
+    def run(*progresses: AttackProgress) -> None:
+        run_pgd(*progresses, steps=1, step_size=progresses[0].epsilon, start="clean")
+
+    return Stage("fgsm", "One step of ε on cross-entropy", run, 2.5)
 
 
 def pgd_stage(pgd: Pgd) -> Stage:
     title, passes = f"PGD on cross-entropy, {pgd.describe()}", 0.75 * (pgd.steps or (4 if pgd.mdat else 20))
-    return Stage("pgd", title, lambda progress: progress.attempt(fixed_steps, **pgd.at(progress.epsilon)), passes)
+    return Stage("pgd", title, lambda *progresses: run_pgd(*progresses, **pgd.at(progresses[0].epsilon)), passes)
 
 
 def apgd_ce_stage(steps: int = APGD_STEPS, patience: int = NEVER) -> Stage:
-    def run(progress: AttackProgress) -> None:
-        progress.attempt(apgd, steps, 2 * progress.epsilon, patience=patience, draw=1)
+    def run(*progresses: AttackProgress) -> None:
+        attempts = [Attempt(progress, draw=1) for progress in progresses]
+        search_together(attempts, apgd, steps, 2 * progresses[0].epsilon, patience=patience)
 
     title = f"APGD on cross-entropy, {steps} steps{_patience_note(patience)}"
     return Stage("apgd-ce", title, run, passes=min(0.6 * steps, 10 + patience))
 
 
-def margin_stage(ways: int, steps: int = MARGIN_STEPS, patience: int = NEVER) -> Stage:
+def opened_apgd_ce_stage(patience: int) -> Stage:
+    """APGD after a run of short steps from where PGD ended.
+
+    On a rough model APGD spends most of its steps halving their size, and the opening breaks the same queries with a
+    fraction of the work.
+    """
+    usual = apgd_ce_stage(patience=patience)
+
+    def run(*progresses: AttackProgress) -> None:
+        attempts = [Attempt(progress, progress.images) for progress in progresses]
+        search_together(attempts, apgd, OPENING_STEPS, progresses[0].epsilon / 10, patience=0)
+        usual.run(*progresses)
+
+    title = f"{usual.description}, after up to {OPENING_STEPS} short steps from where PGD ended"
+    return usual._replace(description=title, run=run)
+
+
+def margin_stage(ways: int, steps: int = MARGIN_STEPS, patience: int = NEVER, together: bool = False) -> Stage:
     rivals = "each rival" if ways - 1 <= MOST_RIVALS else f"each of the {MOST_RIVALS} nearest rivals"
     title = f"APGD on the lead of {rivals} over the true class, {steps} steps a rival{_patience_note(patience)}"
     passes = min(2.4 * steps, 10 + 3 * patience) * min(ways - 1, MOST_RIVALS) / 4
-    return Stage("margin", title, functools.partial(_on_each_rival, apgd, steps, patience=patience), passes)
+    run = functools.partial(_on_each_rival, apgd, steps, patience=patience, together=together)
+    return Stage("margin", title, run, passes)
 
 
 def extended_stage() -> Stage:
-    def run(progress: AttackProgress) -> None:
+    def run(*progresses: AttackProgress) -> None:
+        going = list(progresses)  # the episodes in which the last run broke a query
         for draw, steps in enumerate(EXTRA_ROUNDS, 20):
-            before, among = progress.survived.sum(), progress.promising.copy()
-            progress.promising[:] = False
-            size, start = progress.epsilon / 4, progress.images
-            progress.attempt(apgd, steps, size, start, rivals=scores.NEAREST_RIVAL, among=among, draw=draw)
-            if progress.survived.sum() == before:
+            before = [each.survived.sum() for each in going]
+            attempts = [Attempt(each, each.images, scores.NEAREST_RIVAL, each.promising.copy(), draw) for each in going]
+            for each in going:
+                each.promising[:] = False
+            search_together(attempts, apgd, steps, going[0].epsilon / 4)
+            if not (going := [each for each, count in zip(going, before, strict=True) if each.survived.sum() < count]):
                 return
-        progress.converged = not (progress.survived & progress.promising).any()
+        for each in going:
+            each.converged = not (each.survived & each.promising).any()
 
     title = "Ever longer APGD runs on the margin of survivors that had not settled, until a run breaks none"
     return Stage("extended", title, run, passes=5, alone=False)
@@ -107,12 +161,7 @@ def fab_t_stage(ways: int, steps: int = APGD_STEPS) -> Stage:
 
 
 def square_stage(queries: int) -> Stage:
-    def run(progress: AttackProgress) -> None:
-        reached = progress.adapted.images
-        for elapsed in range(0, queries, SQUARE_CHUNK):
-            steps = min(SQUARE_CHUNK, queries - elapsed)
-            reached = progress.attempt(square, steps, start=reached, elapsed=elapsed, draw=2)
-
+    run = one_by_one(functools.partial(run_square, queries))
     return Stage("square", f"Square, a black-box search with {queries} forward passes", run, passes=0.22 * queries)
 
 
@@ -128,6 +177,7 @@ def cleverhans_stage(name: str, steps: int | None) -> Stage:
     }[name]
     count = steps or default_steps
 
+    @one_by_one
     def run(progress: AttackProgress) -> None:
         adapted, rows, ball = progress.adapted, progress.rows(), progress.ball
         model_fn = functools.partial(adapted.target_model.forward, adapted.state)

@@ -53,6 +53,20 @@ def _without_gradients(config: EvaluateConfig, failed: Collection[str]) -> list[
     return [transfer, adaptive_stages.estimated_stage(queries), *square]
 
 
+def is_rough(failed: Collection[str]) -> bool:
+    return not (MISLEADING_GRADIENTS | ROUGH_GRADIENTS).isdisjoint(failed)
+
+
+def gradient_plan(config: EvaluateConfig, rough: bool, patience_factor: int = 1) -> Plan:
+    """Returns the attacks that `worst` always runs. A `rough` model makes searches long, so those meet survivors."""
+    pgd, ce_patience = stages.pgd_stage(paper_pgd(config)), patience_factor * CE_PATIENCE
+    margin = stages.margin_stage(config.way_count(), patience=patience_factor * MARGIN_PATIENCE, together=rough)
+    if not rough:
+        return Plan("worst", [pgd, stages.apgd_ce_stage(patience=ce_patience), margin, stages.extended_stage()], [])
+    later = stages.opened_apgd_ce_stage(ce_patience), margin, stages.extended_stage()
+    return Plan("worst", [pgd], []).followed_by(config.norm, *later)
+
+
 def make_plan(config: EvaluateConfig, failed: Collection[str] = (), attack: str | None = None) -> Plan:
     """Returns the plan of `attack`, or else of `config.attack`."""
     name, steps, ways = attack or str(config.attack), config.attack_steps, config.way_count()
@@ -68,12 +82,10 @@ def make_plan(config: EvaluateConfig, failed: Collection[str] = (), attack: str 
             raise UserError(f"--norm=l2: {reason}, so only --attack=worst can run")
         return Plan("square", [square], [{"name": name, "reason": reason}])
     if name == "worst":
-        factor = 1 if (MISLEADING_GRADIENTS | ROUGH_GRADIENTS).isdisjoint(failed) else PATIENCE_FACTOR
-        apgd_ce = stages.apgd_ce_stage(patience=factor * CE_PATIENCE)
-        margin = stages.margin_stage(ways, patience=factor * MARGIN_PATIENCE)
-        plan = Plan(name, [pgd, apgd_ce, margin, stages.extended_stage()], [])
+        rough = is_rough(failed)
+        plan = gradient_plan(config, rough, PATIENCE_FACTOR if rough else 1)
         random = "random_outputs" in failed
-        if random or factor > 1:
+        if random or rough:
             plan = plan.followed_by(config.norm, adaptive_stages.smoothed_stage(random))
         if random or not MISLEADING_GRADIENTS.isdisjoint(failed):
             plan = plan.followed_by(config.norm, *_without_gradients(config, failed))

@@ -1,7 +1,7 @@
 """A classifier compiled for one shape of episode: each pass and each search is traced once, for any batch size."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,18 @@ import tensorflow as tf
 from tfadvmeta.attacks import scores
 from tfadvmeta.attacks.balls import Ball
 from tfadvmeta.attacks.pgd import own_graph
-from tfadvmeta.attacks.search import NEVER, Budget, Scored, Scorer, Search, with_gradient
+from tfadvmeta.attacks.search import NEVER, Budget, Scored, Scorer, Search, SearchResult, with_gradient
 from tfadvmeta.classifier import Classifier
 from tfadvmeta.data.episodes import Episode
-from tfadvmeta.models.calling import batch_size, never_alone
+from tfadvmeta.evaluation.robustness.fixed_encoders import logits_of_each
+from tfadvmeta.models.bridge import in_queries_only
+from tfadvmeta.models.calling import batch_size, in_batches, most_held, never_alone
 
 Loss = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]  # (logits, labels, rivals) -> [n]
+
+BATCHES_PER_SEARCH = 4  # Queries leave a search one by one, and those that remain then still fill a batch.
+SHORT_SEARCH = 25  # steps
+MOST_POOLED = 16  # episodes
 
 _INTEGERS = tf.TensorSpec([None], tf.int32)
 _COUNT, _SIZE = tf.TensorSpec([], tf.int32), tf.TensorSpec([], tf.float32)
@@ -40,6 +46,8 @@ class TargetModel:
     `whole_batch` is for models whose answer varies by chance or with the other queries. Their searches keep every
     query in the batch to the end, and push each as far past the boundary as they can. An answer is judged by the
     majority of `draws` passes, which is an odd number.
+
+    If `pooled`, and the classifier allows it, one batch holds queries of up to `pool_size` episodes.
     """
 
     def __init__(
@@ -50,69 +58,113 @@ class TargetModel:
         whole_batch: bool = False,
         to_logits: Callable[[tf.Tensor, tf.Tensor], tf.Tensor] | None = None,
         draws: int = 1,
+        pooled: bool = False,
     ) -> None:
         self.classifier, self.norm, self.whole_batch, self._to_logits = classifier, norm, whole_batch, to_logits
         self.ways, self.draws = len(example.classes), draws
         height, width, channels = example.query_images.shape[1:]
         self.batch_size = NEVER if whole_batch else batch_size(classifier, height)
+        self._most_searched = max(self.batch_size, min(BATCHES_PER_SEARCH * self.batch_size, most_held(height)))
+        self.is_plain = not (whole_batch or to_logits)
+        self._logits_of_each = logits_of_each(classifier) if pooled and self.is_plain else None
+        # About half of the queries are wrong, or are broken at once.
+        filling = 2 * self._most_searched // len(example.query_labels)
+        self.pool_size = min(max(filling, 1), MOST_POOLED) if self._logits_of_each else 1
         support = tf.TensorSpec(example.support_images.shape), tf.TensorSpec(example.support_labels.shape, tf.int32)
         adapt = own_graph(lambda images, labels: classifier.adapt(images, labels, self.ways))
         self.adapt = adapt.get_concrete_function(*support)
-        self._state = tf.nest.map_structure(
+        state = tf.nest.map_structure(
             lambda part: None if part is None else tf.TensorSpec(part.shape, part.dtype), self.adapt.structured_outputs
         )
-        self._images = tf.TensorSpec([None, height, width, channels])
-        self.forward = self._trace(self.logits)
-        self.backward, self.search = functools.cache(self._trace_backward), functools.cache(self._trace_search)
+        self._states, self._images = [state] * self.pool_size, tf.TensorSpec([None, height, width, channels])
+        self._forward = self._trace(self._pooled_logits)
+        self._backward, self._search = functools.cache(self._trace_backward), functools.cache(self._trace_search)
 
     def logits(self, state: Any, images: tf.Tensor) -> tf.Tensor:
         outputs = self.classifier.logits(state, images)
         return self._to_logits(outputs, tf.shape(images)[0]) if self._to_logits else outputs
 
-    def batches(self, count: int) -> list[np.ndarray]:
+    def forward(self, state: Any, images: tf.Tensor) -> tf.Tensor:
+        """Returns `logits`, from a function that is traced already."""
+        return self._forward(*self._of_one(state, images))
+
+    def backward(self, loss: Loss) -> Callable[..., Scored]:
+        """Returns a function of (state, images, labels, rivals). Raises `LookupError` if the model has no gradient."""
+        traced = self._backward(loss)
+        return lambda state, images, *columns: traced(*self._of_one(state, images), *columns)
+
+    def search(self, search: Search, loss: Loss, states: Sequence[Any], *arguments: Any) -> SearchResult:
+        """Takes (clean, start, [owners, labels, rivals], epsilon, budget). An owner is a place in `states`."""
+        filled = [*states, *[states[0]] * (self.pool_size - len(states))]
+        return self._search(search, loss)(filled, *arguments)
+
+    def search_size(self, steps: int, patience: int) -> int:
+        """Returns the number of rows for one search. An interrupt waits for it, so a long one gets a single batch."""
+        return self._most_searched if steps <= SHORT_SEARCH or patience < NEVER else self.batch_size
+
+    def batches(self, count: int, size: int | None = None) -> list[np.ndarray]:
         """Returns row numbers in batches of even size. No rows give no batch."""
-        return np.array_split(np.arange(count), -(-count // self.batch_size)) if count else []
+        return np.array_split(np.arange(count), -(-count // (size or self.batch_size))) if count else []
+
+    def _of_one(self, state: Any, images: tf.Tensor) -> tuple[list[Any], tf.Tensor, tf.Tensor]:
+        return [state] * self.pool_size, images, tf.zeros(tf.shape(images)[:1], tf.int32)
+
+    def _pooled_logits(self, states: Sequence[Any], images: tf.Tensor, owners: tf.Tensor) -> tf.Tensor:
+        if self.pool_size == 1:
+            return self.logits(states[0], images)
+        assert self._logits_of_each
+        owned = tf.one_hot(owners, self.pool_size, True, False, axis=0)[..., None]
+        return tf.reduce_sum(tf.where(owned, self._logits_of_each(states, images), 0.0), 0)
 
     def _trace(self, function: Callable[..., Any], *specs: tf.TensorSpec) -> Any:
-        padded = own_graph(lambda state, *batches: never_alone(functools.partial(function, state), *batches))
-        return padded.get_concrete_function(self._state, self._images, *specs)
+        padded = own_graph(lambda states, *batches: never_alone(functools.partial(function, states), *batches))
+        return padded.get_concrete_function(self._states, self._images, _INTEGERS, *specs)
 
     def _trace_backward(self, loss: Loss) -> Any:
-        """Returns a function (state, images, labels, rivals) -> Scored. Raises `LookupError` if it has no gradient."""
-
-        def backward(state: Any, images: tf.Tensor, labels: tf.Tensor, rivals: tf.Tensor) -> Scored:
+        def backward(states: Any, images: tf.Tensor, owners: tf.Tensor, labels: tf.Tensor, rivals: tf.Tensor) -> Scored:
             def score(images: tf.Tensor) -> Scored:
-                logits = self.logits(state, images)
+                logits = self._pooled_logits(states, images, owners)
                 return score_margin(logits, labels, not self.whole_batch)._replace(score=loss(logits, labels, rivals))
 
-            return with_gradient(score, images)
+            with in_queries_only():
+                return with_gradient(score, images)
 
         return self._trace(backward, _INTEGERS, _INTEGERS)
 
     def _trace_search(self, search: Search, loss: Loss) -> Any:
-        """Returns a function (state, clean, start, labels, rivals, epsilon, budget) -> SearchResult."""
-
-        def attack(state: Any, clean: Any, start: Any, labels: Any, rivals: Any, epsilon: Any, budget: Budget) -> Any:
+        def attack(states: Any, clean: Any, start: Any, columns: Any, epsilon: Any, budget: Budget) -> SearchResult:
             def backward(images: tf.Tensor, rows: tf.Tensor) -> Scored:
-                return self.backward(loss)(state, images, tf.gather(labels, rows), tf.gather(rivals, rows))
+                empty = Scored(tf.zeros(0), tf.zeros(0), tf.zeros(0, tf.bool), images[:0])
+                function, own = functools.partial(self._backward(loss), states), [tf.gather(c, rows) for c in columns]
+                return in_batches(function, self.batch_size, empty, images, *own)
 
-            def forward(images: tf.Tensor, rows: tf.Tensor) -> Scored:
-                return score_margin(self.forward(state, images), tf.gather(labels, rows), not self.whole_batch)
+            def forward(images: tf.Tensor, rows: tf.Tensor) -> Scored:  # It needs little memory, so takes all rows.
+                owners, labels, _ = (tf.gather(column, rows) for column in columns)
+                return score_margin(self._forward(states, images, owners), labels, not self.whole_batch)
 
             return search(Scorer(backward, forward), clean, start, Ball(epsilon, self.norm), budget)
 
-        specs = (self._state, self._images, self._images, _INTEGERS, _INTEGERS, _SIZE, _BUDGET)
+        specs = (self._states, self._images, self._images, [_INTEGERS] * 3, _SIZE, _BUDGET)
         return tf.function(attack, autograph=False).get_concrete_function(*specs)
 
 
 class AdaptedEpisode:
-    """One episode, with the model adapted to its support set, and the answers to its clean queries."""
+    """One episode, with the model adapted to its support set, and the answers to its clean queries.
 
-    def __init__(self, target_model: TargetModel, episode: Episode, seed: tuple[int, ...]) -> None:
+    A caller that has the state and the clean logits already gives them as `known`.
+    """
+
+    def __init__(
+        self, target_model: TargetModel, episode: Episode, seed: tuple[int, ...], known: tuple | None = None
+    ) -> None:
         self.target_model, self.episode, self.seed = target_model, episode, seed
         self.images, self.labels = episode.query_images, episode.query_labels
-        self.state = target_model.adapt(tf.constant(episode.support_images), tf.constant(episode.support_labels))
-        self.clean_logits, self.correct, self.clean_margin = self.judge(self.images, self.labels)
+        if known:
+            self.state, self.clean_logits = known
+            self.correct, self.clean_margin = map(np.array, _correct_and_margin(self.clean_logits, self.labels))
+        else:
+            self.state = target_model.adapt(tf.constant(episode.support_images), tf.constant(episode.support_labels))
+            self.clean_logits, self.correct, self.clean_margin = self.judge(self.images, self.labels)
 
     def draw_seed(self, *purpose: int) -> tf.Tensor:
         return tf.constant(np.random.SeedSequence([*self.seed, *purpose]).generate_state(2).view(np.int32))
