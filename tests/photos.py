@@ -12,7 +12,8 @@ def photo(seed, size=48):
 
 
 def brightened(image, factor=1.1):
-    return ImageEnhance.Brightness(image).enhance(factor)
+    """Pillow's own rounds differently between its versions, and some tests know these images by their digests."""
+    return Image.fromarray(np.minimum(np.asarray(image) * np.float32(factor), 255).astype(np.uint8))
 
 
 def reencoded(image):

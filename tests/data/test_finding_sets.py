@@ -93,5 +93,6 @@ def test_loop_of_links_gets_one_line(tmp_path, load, by_image):
 def test_requirements_cover_avif_and_cub():
     setup = configparser.ConfigParser()
     setup.read(Path(__file__).parents[2] / "setup.cfg")
-    assert "pillow>=11.3" in setup["options"]["install_requires"].split()
+    (pillow,) = (line for line in setup["options"]["install_requires"].split() if line.startswith("pillow>="))
+    assert tuple(map(int, pillow.removeprefix("pillow>=").split("."))) >= (11, 3)
     assert "opencv-python-headless" in setup["options.extras_require"]["tfds"].split()
