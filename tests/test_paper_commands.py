@@ -170,7 +170,7 @@ def check_result(flags, result, settings):
         accuracies = [1, *(row["accuracy"] for row in [part["clean"], *part["robust"]]), 0]
         assert accuracies == sorted(accuracies, reverse=True)  # a larger radius never leaves more
         if "report" in flags:
-            assert part["analysis"]["loss_surfaces"]
+            assert bool(part["analysis"]["loss_surfaces"]) == (part["clean"]["accuracy"] > 0)
             assert part["name"] in Path(flags["report"]).read_text()
 
 

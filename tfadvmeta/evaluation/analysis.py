@@ -39,8 +39,9 @@ def analyse(evaluator: Evaluator, result: DatasetResult) -> Analysis:
         plan = make_plan(evaluator.config, evaluator.failed(), "worst" if has_gradients else "square")
     # Tasks of plain images share their classes, so small ones are shown together.
     together = 1 if test_set.shape.shots else -(-for_gallery // len(episodes[0].labels))
-    shown = [(each, attack_queries(each, epsilon, plan.stages)) for each in episodes[:together]]
-    class_names = [test_set.class_names[index] for index in episodes[0].episode.classes]
+    pictured = sorted(episodes, key=lambda each: not each.correct.any())[:together]  # Pictures need a right answer.
+    shown = [(each, attack_queries(each, epsilon, plan.stages)) for each in pictured]
+    class_names = [test_set.class_names[index] for index in pictured[0].episode.classes]
     return {
         "epsilon": epsilon,
         "accuracy_curve": accuracy_curve(test_set, episodes, epsilon, plan),
@@ -48,8 +49,8 @@ def analyse(evaluator: Evaluator, result: DatasetResult) -> Analysis:
             {"epsilon": row["epsilon"], "betas": BETAS, "values": [f_beta(clean, row["accuracy"], b) for b in BETAS]}
             for row in result["robust"]
         ],
-        "loss_surfaces": loss_surfaces(episodes[0], shown[0][1].images, epsilon, class_names),
-        "cka": feature_similarity(episodes[:together], epsilon) if has_gradients else None,
+        "loss_surfaces": loss_surfaces(pictured[0], shown[0][1].images, epsilon, class_names),
+        "cka": feature_similarity(pictured, epsilon) if has_gradients else None,
         "gallery": gallery(shown, epsilon, class_names),
     }
 
