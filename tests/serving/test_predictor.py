@@ -94,7 +94,7 @@ def test_survival_is_exact_for_a_linear_model(min_confidence):
     predictor = api.predictor(pixel_model(temperature), classes, epsilon=epsilon, min_confidence=min_confidence)
     assert 5 < expected.sum() < 25
     assert [each.survives for each in predictor.predict(asked)] == expected.tolist()
-    assert not any("no limit on the change" in warning for warning in predictor.warnings)
+    assert not [warning for warning in predictor.warnings if "uncalibrated" not in warning]
 
 
 def test_the_rule_for_copies_is_never_counted_as_robustness():

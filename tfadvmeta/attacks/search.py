@@ -67,7 +67,8 @@ def per_row(values: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
 
 
 def choose(condition: tf.Tensor, chosen: tf.Tensor, otherwise: tf.Tensor) -> tf.Tensor:
-    return tf.where(per_row(condition, chosen), chosen, otherwise)
+    """Picks whole rows. `tf.where` would broadcast the condition to every pixel, which is many times slower."""
+    return tf.raw_ops.Select(condition=condition, x=chosen, y=otherwise)
 
 
 def run(

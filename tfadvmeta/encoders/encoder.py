@@ -28,6 +28,7 @@ class Network(NamedTuple):
     # We built it, so its layers' names are the same in every process, and nobody else holds its variables.
     built_here: bool = False
     mixed_precision: bool = False  # its layers can compute in 16 bits
+    convolves: bool = True  # false where it is known to have matrix products alone
     foreign: bool = False  # it calls a network whose weights it does not hold, so it cannot be saved
 
 

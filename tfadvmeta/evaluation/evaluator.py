@@ -120,7 +120,7 @@ class Evaluator(CheckedModel):
 
     def _known_outcomes(self, number: int, adapted: AdaptedEpisode) -> list[AttackOutcome]:
         """Returns what the checks found, if they ran this evaluation's attacks on this whole episode."""
-        same = self.attacks() == [stage.record() for stage in make_plan(self.config, attack="worst").stages]
+        same = self.sample_met_the_plan() and not self._poisoner
         known = self.sample_outcomes[number : number + 1] if same and len(self.epsilons) == 1 else []
         return [outcome for outcome in known if len(outcome.survived) == len(adapted.labels)]
 

@@ -7,7 +7,7 @@ from tfadvmeta.data.episodes import Episode
 from tfadvmeta.evaluation.config import EvaluateConfig
 from tfadvmeta.evaluation.robustness.checks import CheckedModel
 from tfadvmeta.evaluation.robustness.inspection import first_queries, gradient_checks, inspect
-from tfadvmeta.evaluation.robustness.progress import attack_queries
+from tfadvmeta.evaluation.robustness.progress import AttackOutcome, attack_queries
 from tfadvmeta.evaluation.robustness.target_model import AdaptedEpisode
 
 CHECKED_IMAGES = 25  # the first ones also test the attacks themselves, as a sample does in `evaluate`
@@ -29,11 +29,14 @@ class WorstCase:
         model = self._model = self._model or CheckedModel(
             *inspect(self._classifier, self._info, episode, "linf"), EvaluateConfig(attack="worst", ways=self._ways)
         )
-        adapted, survived = AdaptedEpisode(model.target_model, episode, (self._seen,)), np.ones(len(labels), bool)
+        adapted = AdaptedEpisode(model.target_model, episode, (self._seen,))
+        survived, finished = adapted.correct.copy(), np.zeros(len(labels), bool)
         model.note(gradient_checks(adapted))
         if self._seen < CHECKED_IMAGES and self._epsilon:
             sample = AdaptedEpisode(model.target_model, first_queries(episode, CHECKED_IMAGES - self._seen), (0,))
             for survivors in model.try_attacks([sample], self._epsilon, len(self._info.class_names)):
-                survived[: len(survivors)] = survivors
+                survived[: len(survivors)] &= survivors
+                finished[: len(survivors)] = model.sample_met_the_plan()
         self._seen += len(labels)
-        return survived & attack_queries(adapted, self._epsilon, model.plan.stages).survived
+        waiting = AttackOutcome(survived & ~finished, {}, images)
+        return np.where(finished, survived, attack_queries(adapted, self._epsilon, model.plan.stages, waiting).survived)

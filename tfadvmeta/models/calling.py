@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfadvmeta.encoders.encoder import Encoder
+from tfadvmeta.encoders.encoder import Encoder, Network
 from tfadvmeta.encoders.preprocessing import CONVERTING
 from tfadvmeta.errors import UserError
 
@@ -37,6 +37,17 @@ def most_held(image_size: int) -> int:
     return _fitting(INPUT_PIXELS_PER_BATCH, image_size)
 
 
+def own_network(model: object) -> Network | None:
+    """Returns the network of a model whose encoder is computed here, in TensorFlow."""
+    encoder = getattr(model, "encoder", None)
+    return encoder.network if isinstance(encoder, Encoder) and not encoder.network.foreign else None
+
+
+def is_thread_safe(model: object) -> bool:
+    """Tells whether several calls may run at once. That is not assumed of a model that may run a user's Python."""
+    return bool(own_network(model) or getattr(model, "thread_safe", False))
+
+
 def batch_size(model: object, image_size: int) -> int:
     """Returns the number of images to give `model` at once, by the pixels that its network sees."""
     encoder = getattr(model, "encoder", None)
@@ -60,21 +71,25 @@ def in_batches(function: Callable[..., Any], size: int, empty: Any, *columns: tf
     return tf.while_loop(lambda index, _: index < batches, add_batch, (0, empty), any_rows, parallel_iterations=1)[1]
 
 
-def never_alone(function: Callable[..., Any], *batches: tf.Tensor) -> Any:
+def never_alone(function: Callable[..., Any], *batches: tf.Tensor, model: object = None) -> Any:
     """Returns `function(*batches)`, computed on two rows at least. Every output has a row for each row of the batches.
 
-    oneDNN aborts the process on an empty batch, and is many times slower on one image than on two.
+    oneDNN aborts the process on an empty batch, and convolves one image many times slower than two. So one row will do
+    if the `model` that `function` calls is known not to convolve.
     """
     if CONVERTING.get():  # In another runtime, a second image would only double the cost.
         return function(*batches)
-    count = tf.shape(batches[0])[0]
+    count, network = tf.shape(batches[0])[0], own_network(model)
+    fewest = 1 if network and not network.convolves else 2
 
     def padded(batch: tf.Tensor) -> tf.Tensor:
         rows = tf.pad(batch, [[0, tf.cast(count == 0, tf.int32)]] + [[0, 0]] * (batch.shape.rank - 1))
-        return tf.ensure_shape(tf.concat([rows, rows[: tf.cast(count < 2, tf.int32)]], 0), [None, *batch.shape[1:]])
+        return tf.ensure_shape(
+            tf.concat([rows, rows[: tf.cast(count < fewest, tf.int32)]], 0), [None, *batch.shape[1:]]
+        )
 
     # Only the added rows are cut, so that a caller still sees when a model returns the wrong number of rows.
-    added = tf.maximum(2 - count, 0)
+    added = tf.maximum(fewest - count, 0)
     return tf.nest.map_structure(lambda part: part[: tf.shape(part)[0] - added], function(*map(padded, batches)))
 
 

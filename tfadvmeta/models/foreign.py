@@ -27,11 +27,12 @@ class FunctionClassifier:
     embed: Callable[..., tf.Tensor | None] = lambda state, images: None
     balances_classes: bool = False  # It is known to take classes of any sizes, and to favour none.
     encodes_support_each_call: bool = False
+    thread_safe: bool = False  # as a SavedModel is
     copies: dict[str, tf.Tensor] | None = None  # An export's fields of `Copies` or `NearCopies` in `serving.copies`.
     logits_and_novelty: Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]] | None = None  # of a fixed export
 
 
-def from_classify(classify: Classify) -> FunctionClassifier:
+def from_classify(classify: Classify, thread_safe: bool = False) -> FunctionClassifier:
     """Wraps a function of tensors that takes the support set with every batch of queries."""
 
     def logits(state: tuple[tf.Tensor, tf.Tensor], images: tf.Tensor) -> tf.Tensor:
@@ -40,7 +41,7 @@ def from_classify(classify: Classify) -> FunctionClassifier:
             outputs = tf.reshape(outputs, [tf.shape(outputs)[0], -1])
         return outputs if outputs.dtype == tf.float32 else tf.cast(outputs, tf.float32)  # a cast drops Keras's logits
 
-    return FunctionClassifier(logits, encodes_support_each_call=True)
+    return FunctionClassifier(logits, encodes_support_each_call=True, thread_safe=thread_safe)
 
 
 def as_classifier(model: Any, gradient: Gradient | None = None) -> Classifier:

@@ -8,6 +8,7 @@ import tensorflow as tf
 from tfadvmeta.classifier import Classifier
 from tfadvmeta.common import private_api
 from tfadvmeta.data.episodes import Episode
+from tfadvmeta.models.calling import is_thread_safe
 from tfadvmeta.models.foreign import FunctionClassifier
 
 
@@ -40,7 +41,9 @@ def split_at_support(model: Classifier, example: Episode) -> FunctionClassifier 
         return None
     before, after = flat.prune(given, cut), flat.prune([*cut, queries], logits)
     return FunctionClassifier(
-        lambda state, images: after(*state, images), lambda images, labels, ways: before(images, labels)
+        lambda state, images: after(*state, images),
+        lambda images, labels, ways: before(images, labels),
+        thread_safe=is_thread_safe(model),
     )
 
 

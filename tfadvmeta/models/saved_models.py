@@ -1,5 +1,6 @@
 """Loads a SavedModel as a `Classifier`: one of our own exports, with its record, or anybody's."""
 
+import functools
 import hashlib
 import json
 from pathlib import Path
@@ -33,21 +34,21 @@ def load_saved_model(path: Path) -> tuple[Classifier, ModelInfo]:
         copies = {name: tf.convert_to_tensor(variable) for name, variable in saved.copies.items()}
         both = getattr(saved, "logits_and_novelty", None)
         return FunctionClassifier(
-            lambda state, images: saved.logits(images), copies=copies, logits_and_novelty=both
+            lambda state, images: saved.logits(images), copies=copies, logits_and_novelty=both, thread_safe=True
         ), info
     if info and hasattr(saved, "adapt"):
 
         def adapt(support_images: tf.Tensor, support_labels: tf.Tensor, ways: int) -> dict[str, tf.Tensor]:
             return saved.adapt(support_images, support_labels)
 
-        return FunctionClassifier(saved.predict, adapt, saved.embed, balances_classes=True), info
+        return FunctionClassifier(saved.predict, adapt, saved.embed, balances_classes=True, thread_safe=True), info
     if hasattr(saved, "classify"):
-        traces, model = saved.classify.concrete_functions, from_classify(lambda *tensors: saved.classify(*tensors))
+        traces, classify = saved.classify.concrete_functions, lambda *given: saved.classify(*given)
     elif "classify" in getattr(saved, "signatures", {}):
-        traces = [saved.signatures["classify"]]
-        model = from_classify(lambda *given: saved.signatures["classify"](**dict(zip(ARGUMENTS, given, strict=True))))
+        traces, classify = [saved.signatures["classify"]], functools.partial(_call_signature, saved)
     else:
         raise UserError(f"{path}: the SavedModel has no function classify({', '.join(ARGUMENTS)})")
+    model = from_classify(classify, thread_safe=True)
     return model, info or ModelInfo(name=path.resolve().name, image_size=_image_size(traces), fingerprint=_digest(path))
 
 
@@ -59,6 +60,10 @@ def read_info(text: str, file: Path) -> ModelInfo:
         return pydantic.TypeAdapter(ModelInfo).validate_python(record.get("info"))
     except (json.JSONDecodeError, pydantic.ValidationError):
         raise UserError(f"{file}: damaged; export the model again") from None
+
+
+def _call_signature(saved: Any, *given: tf.Tensor) -> dict[str, tf.Tensor]:
+    return saved.signatures["classify"](**dict(zip(ARGUMENTS, given, strict=True)))
 
 
 def _image_size(traces: list[Any]) -> int | None:

@@ -72,7 +72,7 @@ class AdaptedModel:
         return [*self.notes, *[f"confidence is uncalibrated: {self.why_not_measured}"] * (not self.calibrated)]
 
     def logits(self, images: tf.Tensor) -> tf.Tensor:
-        return never_alone(lambda batch: self.model.logits(self.state, batch), images)
+        return never_alone(lambda batch: self.model.logits(self.state, batch), images, model=self.model)
 
     def logits_and_novelty(self, images: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """A model that has no class means gives its largest logit, negated, as the novelty."""
@@ -86,7 +86,7 @@ class AdaptedModel:
             logits = self.model.logits(self.state, batch)
             return logits, -tf.reduce_max(logits, 1)
 
-        return never_alone(both, images)
+        return never_alone(both, images, model=self.model)
 
     def answer(self, images: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor, tf.Tensor]:
         """Returns scores [n, classes] that sum to 1, labels, whether each image is a support image's copy, and novelty.

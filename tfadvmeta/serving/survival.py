@@ -9,6 +9,8 @@ from tfadvmeta.serving.answerer import Answerer
 from tfadvmeta.serving.copies import Copies, NearCopies
 
 _NOVELTY_SCALE = 10.0  # makes differences in novelty about as large as those between calibrated logits
+# Unscaled, the cross-entropy of an answer that is withheld for its confidence is a constant, and gives no gradient.
+_SHARPENING = 2.0
 
 
 def _answer_logits(adapted: AdaptedModel, min_confidence: float, reject_unknown: bool, images: tf.Tensor) -> tf.Tensor:
@@ -22,7 +24,9 @@ def _answer_logits(adapted: AdaptedModel, min_confidence: float, reject_unknown:
         bars.append(tf.reduce_logsumexp(logits, 1) + np.log(min_confidence))
     if reject_unknown:  # The best logit is above this exactly where the novelty is below 1.
         bars.append(tf.reduce_max(logits, 1) + _NOVELTY_SCALE * (novelty - 1))
-    return tf.concat([logits, tf.reduce_max(bars, 0)[:, None]], 1) if bars else logits
+    if not bars:
+        return logits
+    return _SHARPENING * tf.concat([logits, tf.reduce_max(bars, 0)[:, None]], 1)
 
 
 class SurvivalCheck:

@@ -62,4 +62,4 @@ class Pretrained(NamedTuple):
         if self.weights:
             load_weights(model, self.weights, self.source)
         preprocessing = Preprocessing(size, tuple(mean), tuple(deviation))
-        return Network(model, preprocessing, pooling="own", built_here=True, mixed_precision=True)
+        return Network(model, preprocessing, "own", built_here=True, mixed_precision=True, convolves=family != "vit")

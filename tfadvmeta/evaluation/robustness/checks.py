@@ -6,7 +6,6 @@ import numpy as np
 from scipy import special
 
 from tfadvmeta.attacks.balls import Start
-from tfadvmeta.encoders.encoder import Encoder
 from tfadvmeta.evaluation.config import BLACK_BOX_ATTACKS, EvaluateConfig
 from tfadvmeta.evaluation.journal import EpisodeRecord
 from tfadvmeta.evaluation.robustness import stages
@@ -15,6 +14,7 @@ from tfadvmeta.evaluation.robustness.inspection import Check, gradient_checks
 from tfadvmeta.evaluation.robustness.progress import AttackOutcome, AttackProgress, attack_together
 from tfadvmeta.evaluation.robustness.suites import gradient_plan, is_rough, make_plan, paper_pgd
 from tfadvmeta.evaluation.robustness.target_model import AdaptedEpisode, TargetModel
+from tfadvmeta.models.calling import own_network
 
 ORDINARY_GAP = 0.05  # of the queries: sound models lose about this much more to a strong attack than to PGD
 WIDE_GAP = 0.20  # where accuracy falls steeply with epsilon, sound models reach half of this
@@ -40,13 +40,18 @@ class CheckedModel:
         self.checks |= {check.code: check for check in checks if not (check.passed and check.code in self.failed())}
         self.plan = make_plan(self.config, self.failed())
 
+    def sample_met_the_plan(self) -> bool:
+        """Tells whether `try_attacks` ran the very attacks that are planned, which its sample need not meet again."""
+        planned, usual = (
+            [stage.record() for stage in plan.stages] for plan in (self.plan, gradient_plan(self.config, rough=False))
+        )
+        return bool(self.sample_outcomes) and planned == usual
+
     def check_gradients(self, sample: AdaptedEpisode) -> None:
         """Checks that there are gradients, and that those of somebody else's model are right."""
         checks, model = gradient_checks(sample), self.target_model
-        encoder = getattr(model.classifier, "encoder", None)
-        own = isinstance(encoder, Encoder) and not encoder.network.foreign
         # Differences say nothing of a query whose answer varies by chance or with the other queries.
-        if all(check.passed for check in checks) and not (own or model.whole_batch):
+        if all(check.passed for check in checks) and not (own_network(model.classifier) or model.whole_batch):
             checks.append(finite_difference_check(sample))
         self.note(checks)
 

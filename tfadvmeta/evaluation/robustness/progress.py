@@ -115,11 +115,8 @@ def search_together(
         clean, starts, labels, rivals = map(np.concatenate, zip(*parts, strict=True))
         owners = np.arange(len(pool), dtype=np.int32).repeat(sizes)
         budget = Budget(steps, step_size, first.progress.adapted.draw_seed(first.draw, 1), patience, elapsed)
-        results = []
-        for batch in model.batches(len(owners), model.search_size(steps, patience)):
-            centres, start, *columns = (tf.constant(each[batch]) for each in (clean, starts, owners, labels, rivals))
-            results.append(model.search(search, loss, states, centres, start, columns, epsilon, budget))
-        fields = (np.split(np.concatenate(field), np.cumsum(sizes)[:-1]) for field in zip(*results, strict=True))
+        result = model.search(search, loss, states, (clean, starts, owners, labels, rivals), epsilon, budget)
+        fields = (np.split(field, np.cumsum(sizes)[:-1]) for field in result)
         for index, *own in zip(pool, *fields, strict=True):
             found[index] = attempts[index].conclude(rows[index], SearchResult(*own))
     return found

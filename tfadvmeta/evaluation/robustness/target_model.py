@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -15,13 +16,16 @@ from tfadvmeta.classifier import Classifier
 from tfadvmeta.data.episodes import Episode
 from tfadvmeta.evaluation.robustness.fixed_encoders import logits_of_each
 from tfadvmeta.models.bridge import in_queries_only
-from tfadvmeta.models.calling import batch_size, in_batches, most_held, never_alone
+from tfadvmeta.models.calling import batch_size, in_batches, is_thread_safe, most_held, never_alone
 
 Loss = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]  # (logits, labels, rivals) -> [n]
 
 BATCHES_PER_SEARCH = 4  # Queries leave a search one by one, and those that remain then still fill a batch.
 SHORT_SEARCH = 25  # steps
 MOST_POOLED = 16  # episodes
+# A search is one long chain of small operations, between which a CPU's cores wait. A second one fills those gaps.
+SEARCHES_AT_ONCE = 2
+FEWEST_SHARED = 8  # rows
 
 _INTEGERS = tf.TensorSpec([None], tf.int32)
 _COUNT, _SIZE = tf.TensorSpec([], tf.int32), tf.TensorSpec([], tf.float32)
@@ -66,9 +70,11 @@ class TargetModel:
         self.batch_size = NEVER if whole_batch else batch_size(classifier, height)
         self._most_searched = max(self.batch_size, min(BATCHES_PER_SEARCH * self.batch_size, most_held(height)))
         self.is_plain = not (whole_batch or to_logits)
+        on_one_cpu = len(tf.config.list_logical_devices()) == 1
+        self._at_once = SEARCHES_AT_ONCE if on_one_cpu and is_thread_safe(classifier) else 1
         self._logits_of_each = logits_of_each(classifier) if pooled and self.is_plain else None
         # About half of the queries are wrong, or are broken at once.
-        filling = 2 * self._most_searched // len(example.query_labels)
+        filling = 2 * self._at_once * self._most_searched // len(example.query_labels)
         self.pool_size = min(max(filling, 1), MOST_POOLED) if self._logits_of_each else 1
         support = tf.TensorSpec(example.support_images.shape), tf.TensorSpec(example.support_labels.shape, tf.int32)
         adapt = own_graph(lambda images, labels: classifier.adapt(images, labels, self.ways))
@@ -93,10 +99,29 @@ class TargetModel:
         traced = self._backward(loss)
         return lambda state, images, *columns: traced(*self._of_one(state, images), *columns)
 
-    def search(self, search: Search, loss: Loss, states: Sequence[Any], *arguments: Any) -> SearchResult:
-        """Takes (clean, start, [owners, labels, rivals], epsilon, budget). An owner is a place in `states`."""
+    def search(
+        self,
+        search: Search,
+        loss: Loss,
+        states: Sequence[Any],
+        columns: Sequence[np.ndarray],
+        epsilon: float,
+        budget: Budget,
+    ) -> SearchResult:
+        """`columns` has each row's clean image, start, owner, label and rival. An owner is a place in `states`."""
+        traced, count = self._search(search, loss), len(columns[0])
         filled = [*states, *[states[0]] * (self.pool_size - len(states))]
-        return self._search(search, loss)(filled, *arguments)
+
+        def run(rows: np.ndarray) -> SearchResult:
+            clean, start, *integers = (tf.constant(column[rows]) for column in columns)
+            return traced(filled, clean, start, integers, epsilon, budget)
+
+        at_once = self._at_once if count >= FEWEST_SHARED else 1
+        rounds = -(-count // (at_once * self.search_size(budget.steps, budget.patience)))
+        parts = np.array_split(np.arange(count), min(at_once * rounds, count))
+        with ThreadPoolExecutor(at_once) as threads:
+            results = list((threads.map if at_once > 1 else map)(run, parts))
+        return SearchResult(*map(np.concatenate, zip(*results, strict=True)))
 
     def search_size(self, steps: int, patience: int) -> int:
         """Returns the number of rows for one search. An interrupt waits for it, so a long one gets a single batch."""
@@ -117,8 +142,10 @@ class TargetModel:
         return tf.reduce_sum(tf.where(owned, self._logits_of_each(states, images), 0.0), 0)
 
     def _trace(self, function: Callable[..., Any], *specs: tf.TensorSpec) -> Any:
-        padded = own_graph(lambda states, *batches: never_alone(functools.partial(function, states), *batches))
-        return padded.get_concrete_function(self._states, self._images, _INTEGERS, *specs)
+        def padded(states: Any, *batches: tf.Tensor) -> Any:
+            return never_alone(functools.partial(function, states), *batches, model=self.classifier)
+
+        return own_graph(padded).get_concrete_function(self._states, self._images, _INTEGERS, *specs)
 
     def _trace_backward(self, loss: Loss) -> Any:
         def backward(states: Any, images: tf.Tensor, owners: tf.Tensor, labels: tf.Tensor, rivals: tf.Tensor) -> Scored:
