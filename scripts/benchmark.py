@@ -17,7 +17,6 @@ import shlex
 import statistics
 import sys
 import tempfile
-import timeit
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
@@ -30,7 +29,7 @@ from workloads import WORKLOADS
 LONG_RUN = 1000  # steps; a run that is much shorter does not repay compiling, and so takes slower steps
 COLUMNS = (
     "Workload | Steps | Step: PyTorch, s | Ours, s | Ratio | Command: PyTorch, s | Ours, s | Ratio | "
-    "CPU: PyTorch, s | Ours, s | Peak: PyTorch, MB | Ours, MB | Our step, of the matrix-product peak"
+    "CPU: PyTorch, s | Ours, s | Peak: PyTorch, MB | Ours, MB"
 )
 
 
@@ -39,17 +38,11 @@ class Timing(NamedTuple):
     whole: Finished
 
 
-def matrix_product_peak(side: int = 2048) -> float:
-    """Returns the floating-point operations a second, in float32 on every core."""
-    matrix = np.ones((side, side), np.float32)
-    return 2 * side**3 / min(timeit.repeat(lambda: matrix @ matrix.copy(), number=1, repeat=10))
-
-
 class Benchmark:
     """Runs the workloads, and keeps their inputs in `scratch`."""
 
     def __init__(self, arguments: argparse.Namespace, scratch: Path) -> None:
-        self._arguments, self._scratch, self._peak = arguments, scratch, matrix_product_peak()
+        self._arguments, self._scratch = arguments, scratch
 
     def row(self, name: str, steps: int) -> str:
         rounds = [(self._theirs(name, steps), self._ours(name, steps)) for _ in range(self._arguments.rounds)]
@@ -62,8 +55,7 @@ class Benchmark:
             cells += [f"{theirs:.{digits}f}", f"{ours:.{digits}f}", f"{theirs / ours:.2f}x"] if ours > 0 else [""] * 3
         cells += [f"{seconds:.1f}" for seconds in cpu]
         cells += [str(max(each.whole.peak_mb for each in side)) for side in sides]
-        share = WORKLOADS[name].operations / step[1] / self._peak
-        return f"| {' | '.join(cells)} | {f'{share:.0%}' if share > 0 else ''} |"
+        return f"| {' | '.join(cells)} |"
 
     def _theirs(self, name: str, steps: int) -> Timing:
         flags = [f"--support={self._support()}", f"--photos={self._photos(steps)}"] if name == "predict" else []

@@ -27,20 +27,6 @@ def cells(table):
     return [cell.strip() for cell in table.splitlines()[-1].split("|")[1:-1]]
 
 
-def test_the_counted_arithmetic_is_that_of_the_networks(monkeypatch):
-    from tfadvmeta.encoders.convnets import build_network
-    from tfadvmeta.encoders.layers import ConvBlock
-
-    monkeypatch.syspath_prepend(SCRIPTS)
-    from workloads import WORKLOADS
-
-    for name in ("conv4", "resnet12"):
-        blocks = [layer for layer in build_network(name, 32).model.layers if isinstance(layer, ConvBlock)]
-        image = sum(2 * np.prod(block.kernel.shape) * block.input.shape[1] ** 2 for block in blocks)
-        assert WORKLOADS[f"mavrl_{name}"].operations == 3450 * image
-    assert WORKLOADS["mavrl_resnet12"].operations == pytest.approx(2.5e12, rel=0.02)
-
-
 @pytest.mark.slow
 def test_the_compiled_step_gives_tensorflows_loss_under_jax(tmp_path, baseline):
     # In a folder of its own, because TensorFlow imports JAX wherever it finds it.

@@ -152,9 +152,9 @@ def test_200_attacked_episodes_trace_nothing_new():
     test_set = EpisodeTestSet(sampler.image_set, sampler.shape, sampler.seed, 200)
     inspected = inspect(model, ModelInfo(), test_set[0], "linf")
     evaluator = Evaluator(*inspected, ModelInfo(), test_set, EvaluateConfig(attack="pgd", epsilon=(0.01, 0.03)))
-    evaluator.run_episode(0)
+    evaluator.run_together([0])
     warm, functions = len(traces), len(_registered_functions())
-    assert sum(sum(evaluator.run_episode(number)["survived"][1]) for number in range(200)) > 0
+    assert sum(sum(evaluator.run_together([number])[0]["survived"][1]) for number in range(200)) > 0
     assert len(traces) == warm and len(_registered_functions()) <= functions
 
 

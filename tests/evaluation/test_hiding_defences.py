@@ -33,8 +33,9 @@ def names(*failed, **settings):
 def test_attacks_are_added_only_after_a_check_fails():
     usual = ["pgd", "apgd-ce", "margin", "extended"]
     assert names() == names("probabilities", "queries_interact") == usual
-    assert names("gradient_masking") == [*usual, "smoothed"]
-    assert names("non_smooth") == [*usual, "smoothed", "transfer", "estimated", "square"]
+    rough = ["pgd", "momentum", *usual[1:], "smoothed"]
+    assert names("gradient_masking") == rough
+    assert names("non_smooth") == [*rough, "transfer", "estimated", "square"]
     assert names("random_outputs") == [*usual, "eot", "transfer", "estimated"]
     assert names("no_gradients", "decisions_only") == ["transfer", "rays"]
     assert names("no_gradients", norm="l2") == ["transfer", "estimated"]
@@ -54,6 +55,14 @@ def test_each_adaptive_attack_alone_breaks_what_it_is_for(model, stage, norm):
     task, radius = toy_task(model, norm=norm), RADIUS if norm == "linf" else 0.8
     assert task.correct.sum() >= 15 and not exactly_robust(task.episode, radius, norm).any()
     assert attack_queries(task, radius, [stage]).survived.sum() <= 2
+
+
+def test_momentum_finds_most_of_what_ripples_hide_from_apgd():
+    task, radius = toy_task(Jagged(5e-5), queries=15), 0.02
+    exact = exactly_robust(task.episode, radius).sum()
+    usual = attack_queries(task, radius, make_plan(EvaluateConfig()).stages).survived.sum()
+    left = attack_queries(task, radius, [stages.momentum_stage()]).survived.sum()
+    assert exact <= left and 2 * (left - exact) < usual - exact
 
 
 def test_gradients_averaged_over_draws_beat_pgd_on_a_random_model():

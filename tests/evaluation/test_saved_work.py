@@ -62,7 +62,7 @@ def test_pooled_episodes_get_the_records_that_they_get_alone():
     pooled, alone = (evaluator_of(model, 4, epsilon=(EPSILON / 2, EPSILON)) for model in (Pooled(), Linear()))
     assert pooled.pool_size() > 4 and alone.pool_size() == 1
     records = pooled.run_together([3, 0, 2])
-    assert records == [alone.run_episode(number) for number in (3, 0, 2)]
+    assert records == [alone.run_together([number])[0] for number in (3, 0, 2)]
     assert all(0 < sum(each["survived"][1]) < sum(each["survived"][0]) < sum(each["correct"]) for each in records)
 
 
@@ -106,7 +106,7 @@ def test_an_episode_that_the_checks_attacked_is_not_attacked_again(monkeypatch):
     monkeypatch.setattr(evaluator_module, "attack_together", lambda *given: attacked.extend(given[0]) or attack(*given))
     assert evaluator.run_together([0, 1, 2]) == expected and [each.seed for each in attacked] == [(0, 2)]
     evaluator.note([evaluator.checks["step_size_sensitive"]._replace(passed=False)])
-    assert "smoothed" in evaluator.run_episode(0)["by_attack"][0]
+    assert "smoothed" in evaluator.run_together([0])[0]["by_attack"][0]
 
 
 @pytest.mark.parametrize(("head", "room"), [("ridge", 2**20), ("dn4", 2**20), ("ridge", 0)])

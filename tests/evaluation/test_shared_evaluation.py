@@ -24,15 +24,16 @@ WORKER = f"{MODULE}:worker"
 def worker(flags, devices=1, stop_after=None):
     """`evaluate`, which also prints each episode that it runs and its device."""
     split_cpu(devices)
-    workers.ROUND_SECONDS, run_episode = 0, Evaluator.run_episode
+    workers.ROUND_SECONDS, run = 0, Evaluator.run_together
 
-    def announced(evaluator, number):
+    def announced(evaluator, numbers):
+        (number,) = numbers
         os.write(1, f"ran {number} {tf.add(1.0, 1.0).device[-1]}\n".encode())
         if number == stop_after:
             signal.raise_signal(signal.SIGINT)
-        return run_episode(evaluator, number)
+        return run(evaluator, numbers)
 
-    Evaluator.run_episode = announced
+    Evaluator.run_together = announced
     return evaluate.main(flags)
 
 

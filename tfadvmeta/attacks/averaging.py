@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 import numpy as np
-import tensorflow as tf
 
-from tfadvmeta.attacks.balls import PIXEL_AXES, Ball
+from tfadvmeta.attacks.annealing import normalised
+from tfadvmeta.attacks.balls import Ball
 
 GRIDS = (8, 16, 16, 32)  # cells a side; a network's gradient has much of its length at these scales
 
@@ -25,18 +25,12 @@ def pixel_radius(ball: Ball, images: np.ndarray) -> float:
     return float(ball.epsilon / (1 if ball.norm == "linf" else np.sqrt(images[0].size)))
 
 
-def normalised(gradient: np.ndarray) -> np.ndarray:
-    """Gives each image's gradient a mean magnitude of 1, so that no steep point outweighs the rest of an average."""
-    finite = np.where(np.isfinite(gradient), gradient, 0)
-    return tf.math.divide_no_nan(finite, np.abs(finite).mean(PIXEL_AXES, keepdims=True)).numpy()
-
-
 def smoothed_gradient(
     gradient: OfImages, images: np.ndarray, spread: float, samples: int, random: np.random.Generator
 ) -> np.ndarray:
     """Sums the gradient over noisy copies. Each is a call of its own, and so a new draw of a random model."""
     noises = (spread * (2 * random.random(images.shape, np.float32) - 1) for _ in range(samples))
-    return sum((normalised(gradient(np.clip(images + noise, 0, 1))) for noise in noises), np.zeros_like(images))
+    return sum((normalised(gradient(np.clip(images + noise, 0, 1))).numpy() for noise in noises), np.zeros_like(images))
 
 
 def estimated_gradient(

@@ -32,7 +32,7 @@ ANALYSED_QUERIES = 300  # four usual episodes
 
 
 class Evaluator(CheckedModel):
-    """Creating one is quick, and finds what is wrong with the input. `check_attacks` and `run_episode` do the work."""
+    """Creating one is quick, and finds what is wrong with the input. `check_attacks` and `run_together` work."""
 
     def __init__(
         self, target_model: TargetModel, checks: list[Check], info: ModelInfo, test_set: TestSet, config: EvaluateConfig
@@ -103,11 +103,8 @@ class Evaluator(CheckedModel):
         """Returns the number of episodes that are best run together."""
         return self.target_model.pool_size if self.epsilons and not self._poisoner else 1
 
-    def run_episode(self, number: int) -> EpisodeRecord:
-        return self.run_together([number])[0]
-
     def run_together(self, numbers: Sequence[int]) -> list[EpisodeRecord]:
-        """Returns the record that `run_episode` gives for each, to rounding. Their queries share batches."""
+        """Returns a record for each episode. Their queries share batches, which changes only rounding."""
         episodes = {number: self.adapted(number) for number in numbers}
         outcomes = {number: self._known_outcomes(number, adapted) for number, adapted in episodes.items()}
         waiting, latest = [number for number in numbers if not outcomes[number]], None

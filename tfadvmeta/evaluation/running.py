@@ -52,7 +52,7 @@ def run_episodes(replicas: Sequence[Sequence[Evaluator]], config: EvaluateConfig
 
     def run(own: Sequence[Evaluator], index: int) -> list[EpisodeRecord]:
         numbers, place = pools[index]
-        return own[place].run_together(numbers) if len(numbers) > 1 else [own[place].run_episode(*numbers)]
+        return own[place].run_together(numbers)
 
     bar = tqdm(
         total=total,

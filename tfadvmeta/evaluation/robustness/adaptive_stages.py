@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from tfadvmeta.attacks import scores
-from tfadvmeta.attacks.averaging import estimated_gradient, normalised, pixel_radius, smoothed_gradient
+from tfadvmeta.attacks.annealing import normalised
+from tfadvmeta.attacks.averaging import estimated_gradient, pixel_radius, smoothed_gradient
 from tfadvmeta.attacks.rays import rays
 from tfadvmeta.attacks.surrogate import fit_surrogate, surrogate_gradient
 from tfadvmeta.evaluation.robustness.progress import AttackProgress, Stage, one_by_one
@@ -29,7 +30,7 @@ def _climb(
     for left in range(steps, 0, -1):
         if not (rows := progress.rows()).size:
             break
-        mean[rows] = MOMENTUM * mean[rows] + normalised(gradient(images[rows], labels[rows], rivals[rows]))
+        mean[rows] = MOMENTUM * mean[rows] + normalised(gradient(images[rows], labels[rows], rivals[rows])).numpy()
         images[rows] = progress.ball.ascend(images[rows], mean[rows], clean[rows], progress.epsilon * left / steps / 2)
         if (left - 1) % JUDGED_EVERY == 0:
             progress.offer(rows, images[rows])

@@ -2,11 +2,13 @@
 
 import functools
 import importlib.util
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfadvmeta.attacks import scores
+from tfadvmeta.attacks.annealing import annealed
 from tfadvmeta.attacks.apgd import apgd
 from tfadvmeta.attacks.balls import Start
 from tfadvmeta.attacks.fab import fab
@@ -19,9 +21,9 @@ from tfadvmeta.evaluation.robustness.target_model import AdaptedEpisode
 
 APGD_STEPS = 100
 MARGIN_STEPS = 30
-OPENING_STEPS = 30
 MOST_RIVALS = 9
 EXTRA_ROUNDS = (50, 100, 200, 400)
+MOMENTUM_ROUNDS = (100, 200, 400)
 SQUARE_CHUNK = 100  # steps between returns to Python, where an interrupt is noticed
 
 
@@ -81,6 +83,18 @@ def run_square(queries: int, *progresses: AttackProgress) -> None:
         reached = search_together(attempts, square, min(SQUARE_CHUNK, queries - elapsed), elapsed=elapsed)
 
 
+def _while_breaking(
+    search: Callable[[Sequence[AttackProgress], int], None], rounds: Sequence[int], going: Sequence[AttackProgress]
+) -> Sequence[AttackProgress]:
+    """Takes each episode through `rounds` of steps while they break queries. Returns those where the last one did."""
+    for steps in rounds:
+        before = [each.survived.sum() for each in going]
+        search(going, steps)
+        if not (going := [each for each, count in zip(going, before, strict=True) if each.survived.sum() < count]):
+            break
+    return going
+
+
 def _patience_note(patience: int) -> str:
     return "" if patience == NEVER else f", giving up queries that are out of reach {patience + 1} steps running"
 
@@ -106,21 +120,18 @@ def apgd_ce_stage(steps: int = APGD_STEPS, patience: int = NEVER) -> Stage:
     return Stage("apgd-ce", title, run, passes=min(0.6 * steps, 10 + patience))
 
 
-def opened_apgd_ce_stage(patience: int) -> Stage:
-    """APGD after a run of short steps from where PGD ended.
-
-    On a rough model APGD spends most of its steps halving their size, and the opening breaks the same queries with a
-    fraction of the work.
-    """
-    usual = apgd_ce_stage(patience=patience)
-
+def momentum_stage() -> Stage:
     def run(*progresses: AttackProgress) -> None:
-        attempts = [Attempt(progress, progress.images) for progress in progresses]
-        search_together(attempts, apgd, OPENING_STEPS, progresses[0].epsilon / 10, patience=0)
-        usual.run(*progresses)
+        def search(going: Sequence[AttackProgress], steps: int) -> None:
+            attempts = [Attempt(each, each.images, scores.NEAREST_RIVAL) for each in going]
+            search_together(attempts, annealed, steps, going[0].epsilon / 8)
 
-    title = f"{usual.description}, after up to {OPENING_STEPS} short steps from where PGD ended"
-    return usual._replace(description=title, run=run)
+        _while_breaking(search, MOMENTUM_ROUNDS, progresses)
+
+    title = (
+        f"Runs of {MOMENTUM_ROUNDS[0]} or more ever shorter steps with momentum on the margin, until one breaks none"
+    )
+    return Stage("momentum", title, run, passes=0.6 * MOMENTUM_ROUNDS[0], alone=False)
 
 
 def margin_stage(ways: int, steps: int = MARGIN_STEPS, patience: int = NEVER, together: bool = False) -> Stage:
@@ -133,16 +144,13 @@ def margin_stage(ways: int, steps: int = MARGIN_STEPS, patience: int = NEVER, to
 
 def extended_stage() -> Stage:
     def run(*progresses: AttackProgress) -> None:
-        going = list(progresses)  # the episodes in which the last run broke a query
-        for draw, steps in enumerate(EXTRA_ROUNDS, 20):
-            before = [each.survived.sum() for each in going]
-            attempts = [Attempt(each, each.images, scores.NEAREST_RIVAL, each.promising.copy(), draw) for each in going]
+        def search(going: Sequence[AttackProgress], steps: int) -> None:
+            attempts = [Attempt(each, each.images, scores.NEAREST_RIVAL, each.promising.copy()) for each in going]
             for each in going:
                 each.promising[:] = False
             search_together(attempts, apgd, steps, going[0].epsilon / 4)
-            if not (going := [each for each, count in zip(going, before, strict=True) if each.survived.sum() < count]):
-                return
-        for each in going:
+
+        for each in _while_breaking(search, EXTRA_ROUNDS, progresses):
             each.converged = not (each.survived & each.promising).any()
 
     title = "Ever longer APGD runs on the margin of survivors that had not settled, until a run breaks none"

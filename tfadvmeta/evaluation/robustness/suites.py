@@ -11,8 +11,8 @@ from tfadvmeta.evaluation.robustness.progress import Stage
 
 CE_PATIENCE = 5
 MARGIN_PATIENCE = 2
-# After these failures a gradient says little, so `worst` grows more patient and smooths it. After the first kind, it
-# also attacks without it.
+# After these failures a gradient says little, so `worst` grows more patient and averages it. After the first kind,
+# it also attacks without it.
 MISLEADING_GRADIENTS = {
     *("zero_gradients", "nan_gradients", "wrong_gradient", "non_smooth"),
     *("black_box_stronger", "large_epsilon_survivors"),
@@ -59,11 +59,11 @@ def is_rough(failed: Collection[str]) -> bool:
 
 def gradient_plan(config: EvaluateConfig, rough: bool, patience_factor: int = 1) -> Plan:
     """Returns the attacks that `worst` always runs. A `rough` model makes searches long, so those meet survivors."""
-    pgd, ce_patience = stages.pgd_stage(paper_pgd(config)), patience_factor * CE_PATIENCE
+    pgd, ce = stages.pgd_stage(paper_pgd(config)), stages.apgd_ce_stage(patience=patience_factor * CE_PATIENCE)
     margin = stages.margin_stage(config.way_count(), patience=patience_factor * MARGIN_PATIENCE, together=rough)
     if not rough:
-        return Plan("worst", [pgd, stages.apgd_ce_stage(patience=ce_patience), margin, stages.extended_stage()], [])
-    later = stages.opened_apgd_ce_stage(ce_patience), margin, stages.extended_stage()
+        return Plan("worst", [pgd, ce, margin, stages.extended_stage()], [])
+    later = stages.momentum_stage(), ce, margin, stages.extended_stage()
     return Plan("worst", [pgd], []).followed_by(config.norm, *later)
 
 
