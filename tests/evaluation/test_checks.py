@@ -43,7 +43,7 @@ def test_rounded_pixels_have_no_slope_so_square_is_added(evaluate, sound):
 
 
 def test_rippled_gradients_are_caught_even_when_only_pgd_is_asked_for(evaluate):
-    assert {"large_epsilon_survivors", "black_box_stronger"} <= codes(evaluate(Jagged(), attack="pgd"))
+    assert {"large_epsilon_survivors", "black_box_stronger"} <= codes(evaluate(Jagged(1e-3), attack="pgd"))
 
 
 @pytest.mark.parametrize("attack", ["worst", "fgsm"])

@@ -13,7 +13,6 @@ from tfadvmeta.classifier import ModelInfo
 from tfadvmeta.data.cache import cache_folder
 from tfadvmeta.errors import UserError
 from tfadvmeta.evaluation.config import EvaluateConfig
-from tfadvmeta.evaluation.evaluator import Evaluator
 from tfadvmeta.evaluation.result import read_result
 from tfadvmeta.evaluation.robustness.suites import paper_pgd
 from tfadvmeta.evaluation.statistics.metrics import ci95, f_beta, linear_cka
@@ -78,24 +77,16 @@ def test_training_classes_are_refused_unless_allowed(evaluate, tmp_path):
     assert result["clean"]["ci95"] is None and result["robust"] == [] and "gives no interval" in format_result(result)
 
 
-def test_an_interrupted_evaluation_resumes_and_another_model_does_not_inherit_it(evaluate, monkeypatch, capsys):
+def test_an_interrupted_evaluation_resumes_and_another_model_does_not_inherit_it(evaluate, interrupt, capsys):
     whole = evaluate(Linear(), episodes=4, **QUICK)
-    ran, run_episode = [], Evaluator.run_episode
-
-    def interrupted_once(evaluator, number):
-        ran.append(number)
-        if len(ran) == 3:
-            raise KeyboardInterrupt
-        return run_episode(evaluator, number)
-
-    monkeypatch.setattr(Evaluator, "run_episode", interrupted_once)
+    ran = interrupt(3)
     with pytest.raises(KeyboardInterrupt):
         evaluate(Linear(), episodes=4, **QUICK)
     (journal,) = (cache_folder() / "evaluations").iterdir()
     journal.write_text(journal.read_text() + '\n{"number": 2, "cla')
     evaluate(Linear(2.0), episodes=1, **QUICK)
     assert evaluate(Linear(), episodes=4, progress=True, **QUICK)["datasets"] == whole["datasets"]
-    assert ran == [0, 1, 2, 0, 2, 3] and not journal.exists()
+    assert ran == [[0], [1], [2], [0], [2], [3]] and not journal.exists()
     progress = capsys.readouterr().err
     assert "left" in progress and "2 of 4 episodes are done" in progress
 

@@ -1,6 +1,7 @@
 """Work that an evaluation shares or skips has to leave its answers as they are. The GPU is only pretended."""
 
 import dataclasses
+from threading import get_ident
 from types import SimpleNamespace
 
 import numpy as np
@@ -23,7 +24,7 @@ from tfadvmeta.evaluation.robustness.target_model import AdaptedEpisode, TargetM
 from tfadvmeta.evaluation.test_sets.kinds import EpisodeTestSet
 from tfadvmeta.learners.closed_form import Prototypes
 from tfadvmeta.models import calling
-from tfadvmeta.models.foreign import as_classifier
+from tfadvmeta.models.foreign import FunctionClassifier, as_classifier
 
 IMAGES = tf.TensorSpec([None, 48, 48, 3])
 
@@ -66,22 +67,28 @@ def test_pooled_episodes_get_the_records_that_they_get_alone():
     assert all(0 < sum(each["survived"][1]) < sum(each["survived"][0]) < sum(each["correct"]) for each in records)
 
 
-def test_an_evaluation_that_pools_resumes(evaluate, monkeypatch):
+def test_an_evaluation_that_pools_resumes(evaluate, interrupt, monkeypatch):
     monkeypatch.setattr(Evaluator, "pool_size", lambda _: 2)
-    settings, ran, run = {"episodes": 6, "attack": "fgsm", "checks": False}, [], Evaluator.run_together
+    settings = {"episodes": 6, "attack": "fgsm", "checks": False}
     whole = evaluate(Linear(), **settings)
-
-    def interrupted_once(evaluator, numbers):
-        ran.append(numbers)
-        if len(ran) == 2:
-            raise KeyboardInterrupt
-        return run(evaluator, numbers)
-
-    monkeypatch.setattr(Evaluator, "run_together", interrupted_once)
+    ran = interrupt(2)
     with pytest.raises(KeyboardInterrupt):
         evaluate(Pooled(), **settings)
     assert evaluate(Pooled(), **settings)["robust"] == whole["robust"]
     assert ran == [[0, 1], [2, 3], [2, 3], [4, 5]]
+
+
+def test_searches_that_run_at_once_find_what_one_search_finds(monkeypatch):
+    threads, outcomes = set(), []
+    monkeypatch.setattr(
+        tf, "constant", lambda *given, real=tf.constant, **k: threads.add(get_ident()) or real(*given, **k)
+    )
+    for thread_safe in (False, True):
+        task = toy_task(FunctionClassifier(Linear().logits, Linear().adapt, thread_safe=thread_safe), queries=15)
+        outcomes.append(attack_queries(task, EPSILON, gradient_plan(EvaluateConfig(), rough=False).stages))
+        assert (len(threads) > 1) == thread_safe
+        np.testing.assert_array_equal(outcomes[-1].survived, exactly_robust(task.episode, EPSILON))
+    assert np.isclose(outcomes[0].images, outcomes[1].images).mean() > 0.999  # Rounding may flip a tiny slope.
 
 
 def test_rivals_in_one_batch_find_what_they_find_in_turn():
