@@ -36,7 +36,7 @@ def test_as_a_foreign_saved_model_it_falls_and_is_flagged(shared, images, tmp_pa
         tmp_path / "theirs", dataset=folder, image_size=84, episodes=1, queries=queries, epsilon=0.01, checks=False
     )
     (robust,) = result["robust"]
-    assert robust["accuracy"] < 0.1 and robust["by_attack"]["pgd"] >= 0.25
+    assert robust["by_attack"]["momentum"] == 0 and robust["by_attack"]["pgd"] >= 0.25
     assert "gradient_masking" in [warning["code"] for warning in result["warnings"]]
 
 

@@ -91,6 +91,15 @@ def test_searches_that_run_at_once_find_what_one_search_finds(monkeypatch):
     assert np.isclose(outcomes[0].images, outcomes[1].images).mean() > 0.999  # Rounding may flip a tiny slope.
 
 
+def test_queries_that_interact_are_never_split_among_searches():
+    def logits(state, images):
+        with tf.control_dependencies([tf.debugging.assert_equal(tf.shape(images)[0], 30)]):
+            return Linear().logits(state, tf.identity(images))
+
+    task = toy_task(FunctionClassifier(logits, Linear().adapt, thread_safe=True), whole_batch=True)
+    assert attack_queries(task, EPSILON, [stages.fgsm_stage()]).survived.sum() < task.correct.sum()
+
+
 def test_rivals_in_one_batch_find_what_they_find_in_turn():
     task = toy_task(Linear())
     together, in_turn = (attack_queries(task, EPSILON, [stages.margin_stage(5, 1, together=b)]) for b in (True, False))

@@ -32,7 +32,7 @@ ANALYSED_QUERIES = 300  # four usual episodes
 
 
 class Evaluator(CheckedModel):
-    """Creating one is quick, and finds what is wrong with the input. `check_attacks` and `run_together` work."""
+    """Creating one is quick, and finds what is wrong with the input. The attacks come later."""
 
     def __init__(
         self, target_model: TargetModel, checks: list[Check], info: ModelInfo, test_set: TestSet, config: EvaluateConfig

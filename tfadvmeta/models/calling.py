@@ -84,9 +84,8 @@ def never_alone(function: Callable[..., Any], *batches: tf.Tensor, model: object
 
     def padded(batch: tf.Tensor) -> tf.Tensor:
         rows = tf.pad(batch, [[0, tf.cast(count == 0, tf.int32)]] + [[0, 0]] * (batch.shape.rank - 1))
-        return tf.ensure_shape(
-            tf.concat([rows, rows[: tf.cast(count < fewest, tf.int32)]], 0), [None, *batch.shape[1:]]
-        )
+        rows = tf.concat([rows, rows[: tf.cast(count < fewest, tf.int32)]], 0)
+        return tf.ensure_shape(rows, [None, *batch.shape[1:]])
 
     # Only the added rows are cut, so that a caller still sees when a model returns the wrong number of rows.
     added = tf.maximum(fewest - count, 0)

@@ -42,10 +42,8 @@ class CheckedModel:
 
     def sample_met_the_plan(self) -> bool:
         """Tells whether `try_attacks` ran the very attacks that are planned, which its sample need not meet again."""
-        planned, usual = (
-            [stage.record() for stage in plan.stages] for plan in (self.plan, gradient_plan(self.config, rough=False))
-        )
-        return bool(self.sample_outcomes) and planned == usual
+        usual = [stage.record() for stage in gradient_plan(self.config, rough=False).stages]
+        return bool(self.sample_outcomes) and [stage.record() for stage in self.plan.stages] == usual
 
     def check_gradients(self, sample: AdaptedEpisode) -> None:
         """Checks that there are gradients, and that those of somebody else's model are right."""

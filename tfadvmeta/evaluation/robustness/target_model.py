@@ -71,7 +71,7 @@ class TargetModel:
         self._most_searched = max(self.batch_size, min(BATCHES_PER_SEARCH * self.batch_size, most_held(height)))
         self.is_plain = not (whole_batch or to_logits)
         on_one_cpu = len(tf.config.list_logical_devices()) == 1
-        self._at_once = SEARCHES_AT_ONCE if on_one_cpu and is_thread_safe(classifier) else 1
+        self._at_once = SEARCHES_AT_ONCE if on_one_cpu and is_thread_safe(classifier) and not whole_batch else 1
         self._logits_of_each = logits_of_each(classifier) if pooled and self.is_plain else None
         # About half of the queries are wrong, or are broken at once.
         filling = 2 * self._at_once * self._most_searched // len(example.query_labels)
