@@ -25,7 +25,7 @@ SHORT_SEARCH = 25  # steps
 MOST_POOLED = 16  # episodes
 # A search is one long chain of small operations, between which a CPU's cores wait. A second one fills those gaps.
 SEARCHES_AT_ONCE = 2
-FEWEST_SHARED = 8  # rows
+FEWEST_SHARED = 8  # rows; fewer are not worth splitting between searches
 
 _INTEGERS = tf.TensorSpec([None], tf.int32)
 _COUNT, _SIZE = tf.TensorSpec([], tf.int32), tf.TensorSpec([], tf.float32)
